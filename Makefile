@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo test lint kafka loadtest
+
+demo: $(READY)
+	@$(BIN)/python examples/demo.py
+
+# Most tests wait on a broker or a timeout, so there are more runners than a small machine has cores.
+test: $(READY)
+	@$(BIN)/python -m deploy.kafka.broker --fetch
+	$(BIN)/pytest -n 3 $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+kafka: $(READY)
+	@$(BIN)/python -m deploy.kafka.broker $(ARGS)
+
+loadtest: $(READY)
+	@$(BIN)/python -m tests.load.loadtest $(ARGS)
+
+$(READY): pyproject.toml
+	@echo "Setting up .venv"
+	@if command -v uv >/dev/null; then uv venv -q --allow-existing --python '>=3.11' .venv; \
+	else $(PYTHON) -m venv .venv && $(BIN)/pip install -q uv; fi
+	@PATH="$$PATH:$(BIN)" uv pip install -q --python $(BIN)/python -e . --group dev
+	@touch $@

@@ -1,0 +1,1 @@
+"""Private: what both the parent and its workers see."""

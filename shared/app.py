@@ -1,0 +1,98 @@
+"""The user's side: handlers, hooks and what they are given."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+from typing import Any, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    """The optional last argument of a handler or a hook. Each thread has its own."""
+
+    slot: int = 0
+    """The worker's number, from 0. It stays the same when the process is replaced."""
+    process: SimpleNamespace = field(default_factory=SimpleNamespace)
+    """Yours to fill, and shared by all threads of this process."""
+    thread: SimpleNamespace = field(default_factory=SimpleNamespace)
+    """Yours to fill, and seen by this thread alone: the place for a connection."""
+
+
+@dataclass(frozen=True)
+class UserFunction:
+    """A handler or a hook whose signature has been checked."""
+
+    call: Callable[..., Any]
+    name: str
+    wants_context: bool
+
+
+def _checked(function: Callable[..., Any], *arguments: str) -> UserFunction:
+    name = getattr(function, "__qualname__", type(function).__qualname__)
+    lazy = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+    if any(test(function) for test in lazy):
+        raise TypeError(f"{name} is async or a generator, so calling it would do no work. Use a plain def.")
+    signature = inspect.signature(function)
+
+    def takes(count: int) -> bool:
+        try:
+            signature.bind(*[None] * count)
+        except TypeError:
+            return False
+        return True
+
+    plain, with_context = takes(len(arguments)), takes(len(arguments) + 1)
+    if not (plain or with_context):
+        forms = f"({', '.join(arguments)}) or ({', '.join([*arguments, 'context'])})"
+        raise TypeError(f"{name} must take {forms}, but takes {signature}.")
+    # A parameter with a default is the user's own, unless its name asks for the context.
+    named = list(signature.parameters)[len(arguments) :][:1] == ["context"]
+    return UserFunction(function, name, with_context and (named or not plain))
+
+
+class App:
+    """A set of handlers and hooks. Each worker process imports it afresh."""
+
+    def __init__(self) -> None:
+        self._handlers: list[tuple[UserFunction, tuple[str, ...]]] = []
+        self._process_start: list[UserFunction] = []
+        self._process_stop: list[UserFunction] = []
+        self._thread_start: list[UserFunction] = []
+        self._thread_stop: list[UserFunction] = []
+
+    def handler(self, *topics: str) -> Callable[[Function], Function]:
+        """Call the function for each record of `topics`, or of the `topics` setting if none is named.
+
+        It takes `(record)` or `(record, context)`. Returning finishes the record; raising does not.
+        """
+        if not all(isinstance(topic, str) for topic in topics):
+            raise TypeError('handler() takes topic names, as in @app.handler("orders", "refunds").')
+
+        def register(function: Function) -> Function:
+            self._handlers.append((_checked(function, "record"), topics))
+            return function
+
+        return register
+
+    def on_process_start(self, hook: Function) -> Function:
+        """Call `hook()` or `hook(context)` once in each worker, before its threads start."""
+        self._process_start.append(_checked(hook))
+        return hook
+
+    def on_process_stop(self, hook: Function) -> Function:
+        """Call `hook()` or `hook(context)` once in each worker, after its threads have ended."""
+        self._process_stop.append(_checked(hook))
+        return hook
+
+    def on_thread_start(self, hook: Function) -> Function:
+        """Call `hook()` or `hook(context)` on each handler thread, before its first record."""
+        self._thread_start.append(_checked(hook))
+        return hook
+
+    def on_thread_stop(self, hook: Function) -> Function:
+        """Call `hook()` or `hook(context)` on each handler thread, after its last record."""
+        self._thread_stop.append(_checked(hook))
+        return hook

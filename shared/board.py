@@ -1,0 +1,82 @@
+"""What a worker shows the parent: counters in a mapped file, and a report in JSON beside it.
+
+Each process has its own files and each word has one writer, so there is no lock to die with.
+"""
+
+import os
+from dataclasses import dataclass, field
+
+import msgspec
+
+from kafkasup.shared.mapped import FIRST_WORD, MappedWords, read_words
+from kafkasup.shared.rundir import RunDir, write_whole
+
+_STAMP = int.from_bytes(b"ksboard1", "little")
+_HEADER_WORDS = 8
+_HEARTBEAT_NS = FIRST_WORD
+
+# The row of one handler thread.
+_ROW_WORDS = 8
+PROCESSED, FAILED = range(2)
+
+
+class Report(msgspec.Struct):
+    state: str = "starting"
+    has_joined: bool = False
+    partitions: dict[str, list[int]] = msgspec.field(default_factory=dict)
+    resets: int = 0
+    problems: list[str] = msgspec.field(default_factory=list)
+    refusal: str = ""
+    """Why the worker exits with the code for wrong settings."""
+    refusal_detail: str = ""
+
+
+class Board:
+    """The worker's side."""
+
+    def __init__(self, run_dir: RunDir, threads: int) -> None:
+        self._report_path = run_dir.boards / f"{os.getpid()}.json"
+        self._published = b""
+        path = run_dir.boards / str(os.getpid())
+        self._words = MappedWords(path, _STAMP, _HEADER_WORDS + threads * _ROW_WORDS).words
+
+    def row(self, thread: int) -> memoryview:
+        start = _HEADER_WORDS + thread * _ROW_WORDS
+        return self._words[start : start + _ROW_WORDS]
+
+    def beat(self, now_ns: int) -> None:
+        self._words[_HEARTBEAT_NS] = now_ns
+
+    def publish(self, report: Report) -> None:
+        data = msgspec.json.encode(report)
+        if data != self._published:
+            write_whole(self._report_path, data)
+            self._published = data
+
+
+@dataclass(frozen=True)
+class Reading:
+    heartbeat_ns: int = 0
+    rows: list[list[int]] = field(default_factory=list)
+    report: Report = field(default_factory=Report)
+
+    def total(self, column: int) -> int:
+        return sum(row[column] for row in self.rows)
+
+
+def read_board(run_dir: RunDir, pid: int) -> Reading:
+    """All zeros for a process that has not made its files yet."""
+    words = read_words(run_dir.boards / str(pid), _STAMP, _HEADER_WORDS) or [0] * _HEADER_WORDS
+    rows = [words[start : start + _ROW_WORDS] for start in range(_HEADER_WORDS, len(words), _ROW_WORDS)]
+    try:
+        report = msgspec.json.decode((run_dir.boards / f"{pid}.json").read_bytes(), type=Report)
+    except FileNotFoundError:
+        report = Report()
+    return Reading(words[_HEARTBEAT_NS], rows, report)
+
+
+def remove_boards(run_dir: RunDir, pid: int | None = None) -> None:
+    """The files of one dead process, or of all."""
+    for path in run_dir.boards.iterdir():
+        if pid is None or path.stem == str(pid):
+            path.unlink(missing_ok=True)

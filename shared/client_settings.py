@@ -1,0 +1,112 @@
+"""What the Kafka client is told: our defaults, the user's settings, and those the promises rest on."""
+
+from kafkasup.shared.errors import Misconfigured
+from kafkasup.shared.settings import Settings
+
+_COMMITS = "kafkasup commits a record only once it is finished. Set the pace with commit_interval."
+_OURS = {
+    "bootstrap.servers": "Use the brokers setting (-b).",
+    "metadata.broker.list": "Use the brokers setting (-b).",
+    "group.id": "Use the group setting (-g).",
+    "group.instance.id": "Each consumer gets its own id, which is kept in the run directory.",
+    "enable.auto.commit": _COMMITS,
+    "auto.commit.enable": _COMMITS,
+    "auto.commit.interval.ms": _COMMITS,
+    "enable.auto.offset.store": _COMMITS,
+    "enable.partition.eof": "kafkasup needs it on, to commit past transaction markers.",
+}
+_NO_EFFECT = ("enable.auto.commit", "false"), ("enable.auto.offset.store", "false")
+_RESETS = {
+    **dict.fromkeys(("earliest", "smallest", "beginning"), "earliest"),
+    **dict.fromkeys(("latest", "largest", "end"), "latest"),
+    **dict.fromkeys(("error", "none"), "error"),
+}
+
+
+def check_client_settings(settings: Settings) -> None:
+    """Refuse what would break a promise. The client itself checks the rest, in the worker."""
+    for name, value in settings.client.items():
+        if name in _OURS and (name, value.lower()) not in _NO_EFFECT:
+            raise Misconfigured(f"Client setting {name} cannot be set. {_OURS[name]}")
+    reset_policy(settings)
+    batch_records(settings)
+    session_timeout_s(settings)
+
+
+def reset_policy(settings: Settings) -> str:
+    """earliest, latest or error. We apply it ourselves, so that no reset goes unreported."""
+    value = settings.client.get("auto.offset.reset", "earliest")
+    if value.lower() not in _RESETS:
+        raise Misconfigured(f"Client setting auto.offset.reset must be earliest, latest or error, not {value!r}.")
+    return _RESETS[value.lower()]
+
+
+def batch_records(settings: Settings) -> int:
+    """The most records taken from the client at once."""
+    return min(_number(settings, "max.poll.records", 1000), 1_000_000)
+
+
+def max_poll_interval_s(settings: Settings) -> float:
+    return _number(settings, "max.poll.interval.ms", 300_000) / 1000
+
+
+def session_timeout_s(settings: Settings) -> float:
+    return _number(settings, "session.timeout.ms", min(45_000, round(max_poll_interval_s(settings) * 1000))) / 1000
+
+
+def has_static_members(settings: Settings) -> bool:
+    """The `consumer` protocol lets nobody take over an id until its session expires, so it gets none."""
+    return settings.client.get("group.protocol", "classic").lower() == "classic"
+
+
+def common_config(settings: Settings) -> dict[str, str | int | bool]:
+    """For every client: the address and the user's settings, which include the login."""
+    return {
+        "client.id": "kafkasup",
+        "reconnect.backoff.max.ms": 2000,
+        **settings.client,
+        "bootstrap.servers": ",".join(settings.brokers),
+    }
+
+
+def consumer_config(settings: Settings) -> dict[str, str | int | bool]:
+    # Half of the byte budget is for our queue (see worker/budget.py). The other half covers the
+    # client's queue, the fetch that overshoots it, and the copy of both made while they are read.
+    budget = settings.buffer_bytes // settings.consumers
+    fetch_bytes = _number(settings, "fetch.max.bytes", max(budget // 32, 65536))
+    defaults: dict[str, str | int | bool] = {
+        "queued.max.messages.kbytes": max(budget // 8 // 1024, 64),
+        "queued.min.messages": max(settings.buffer_records // settings.consumers, 1000),
+        "fetch.max.bytes": fetch_bytes,
+        # The client wants this no higher than fetch.max.bytes. Larger records arrive all the same.
+        "message.max.bytes": max(min(fetch_bytes, 1_000_000), 1000),
+        # By default a full queue delays the next fetch for 1 s, however soon it drains.
+        "fetch.queue.backoff.ms": 10,
+        # A resumed partition waits for the fetch that is already parked at the broker.
+        "fetch.wait.max.ms": 100,
+        # By default a new topic or partition goes unnoticed for up to five minutes.
+        "topic.metadata.refresh.interval.ms": 5000,
+    }
+    if has_static_members(settings):
+        defaults |= {
+            "partition.assignment.strategy": "cooperative-sticky",
+            "session.timeout.ms": round(session_timeout_s(settings) * 1000),
+            # Members hear of a rebalance from their next heartbeat.
+            "heartbeat.interval.ms": 500,
+        }
+    return {
+        **defaults,
+        **common_config(settings),
+        "group.id": settings.group,
+        "enable.auto.commit": False,
+        "enable.auto.offset.store": False,
+        "enable.partition.eof": True,
+        "auto.offset.reset": "error",
+    }
+
+
+def _number(settings: Settings, name: str, default: int) -> int:
+    text = settings.client.get(name, str(default)).strip()
+    if not text.isdecimal() or int(text) < 1:
+        raise Misconfigured(f"Client setting {name} must be a whole number above 0, not {text!r}.")
+    return int(text)

@@ -1,0 +1,103 @@
+"""The run directory: what the processes of one supervisor share, and what outlives them."""
+
+import fcntl
+import os
+import re
+import secrets
+import socket
+from functools import cache
+from pathlib import Path
+
+import msgspec
+
+from kafkasup.shared.errors import Misconfigured
+
+_VERSION = 1
+
+
+class _Identity(msgspec.Struct):
+    version: int
+    member_prefix: str
+
+
+class RunDir:
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self.socket = self.path / "control.sock"
+        self.boards = self.path / "boards"
+        self.journals = self.path / "journals"
+        self.members = self.path / "members"
+        self.locks = self.path / "locks"
+        self._identity = self.path / "identity.json"
+
+    def acquire(self) -> int:
+        """Prepare the directory and lock it for this supervisor. Returns the lock's descriptor."""
+        try:
+            if not self.path.exists():
+                self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+                # A copy on another host would give both the same member ids.
+                (self.path / ".gitignore").write_text("*\n")
+            for folder in (self.boards, self.journals, self.members, self.locks):
+                folder.mkdir(mode=0o700, exist_ok=True)
+            lock = self.try_lock("supervisor")
+            if lock is None:
+                owner = (self.locks / "supervisor").read_text().strip()
+                raise Misconfigured(
+                    f"run_dir {self.path} is in use by the supervisor with pid {owner}. "
+                    "Stop that one, or give this one its own --run-dir."
+                )
+            if not self._identity.exists():
+                host = re.sub(r"[^A-Za-z0-9_-]", "", socket.gethostname().partition(".")[0])[:40]
+                identity = _Identity(_VERSION, f"{host}-{secrets.token_hex(6)}")
+                write_whole(self._identity, msgspec.json.encode(identity), durable=True)
+            self.member_prefix()
+        except OSError as error:
+            raise Misconfigured(f"run_dir {self.path} cannot be used: {error}") from None
+        return lock
+
+    def try_lock(self, name: str) -> int | None:
+        """A lock that the kernel frees when this process dies, and that a fork does not inherit."""
+        descriptor = os.open(self.locks / name, os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            os.close(descriptor)
+            return None
+        os.write(descriptor, f"{os.getpid():<10}\n".encode())
+        return descriptor
+
+    def member_prefix(self) -> str:
+        """The same after a restart, and different on two hosts that share a name."""
+        try:
+            identity = msgspec.json.decode(self._identity.read_bytes(), type=_Identity)
+        except msgspec.DecodeError as error:
+            raise Misconfigured(f"{self._identity} is damaged ({error}). Delete it and start again.") from None
+        if identity.version > _VERSION:
+            raise Misconfigured(f"run_dir {self.path} was written by a later kafkasup. Use another --run-dir.")
+        return identity.member_prefix
+
+    def slots_with_members(self) -> set[int]:
+        """The slots whose static ids may still be in a group."""
+        return {int(path.name.partition(".")[0]) for path in self.members.glob("[0-9]*.json")}
+
+
+def write_whole(path: Path, data: bytes, *, durable: bool = False) -> None:
+    """Readers see the old content or the new, even if the writer is killed half-way."""
+    partial = path.with_name(f"{path.name}.partial")
+    with partial.open("wb") as file:
+        file.write(data)
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+    partial.replace(path)
+
+
+@cache
+def boot_id() -> int:
+    """Changes when the host restarts. Mapped files from before then may be torn, and do not count."""
+    path = Path("/proc/sys/kernel/random/boot_id")
+    if path.exists():
+        return int(path.read_text().replace("-", "")[:15], 16)
+    import psutil
+
+    return int(psutil.boot_time())

@@ -1,0 +1,3 @@
+from kafkasup.supervisor.cli import main
+
+main()

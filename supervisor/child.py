@@ -1,0 +1,97 @@
+"""The parent's handle on one forked process, and that process's first and last steps."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+
+import multiprocess
+import psutil
+from loguru import logger
+
+from kafkasup.shared.errors import EXIT_CRASHED
+from kafkasup.supervisor.signals import HANDLED
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def adopt_orphans() -> None:
+    """Processes that a dead worker had started become ours to reap, rather than init's."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+class Child:
+    """Make it from the main thread: the parent-death signal fires when the forking thread ends."""
+
+    def __init__(self, body: Callable[[], int], cpus: list[int] | None) -> None:
+        self.started_at = time.monotonic()
+        self._process = multiprocess.get_context("fork").Process(target=_live, args=(body, cpus, os.getpid()))
+        # Until the child has its own handlers, a signal to it would land in the parent's wake-up socket.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED)
+        try:
+            self._process.start()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        self.pid: int = self._process.pid
+
+    def send(self, number: int) -> None:
+        if self._process.exitcode is None:
+            os.kill(self.pid, number)
+
+    def exit_code(self) -> int | None:
+        """None while it lives, and negative for a signal. Once it is dead, so is all that it started."""
+        code: int | None = self._process.exitcode
+        if code is not None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGKILL)
+        return code
+
+
+def reap_strangers(ours: set[int]) -> None:
+    """Collect dead orphans. Our own children are left to multiprocess, which wants their exit codes."""
+    with contextlib.suppress(ChildProcessError):
+        while sys.platform == "linux" and (dead := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
+            if dead.si_pid in ours:
+                return
+            os.waitpid(dead.si_pid, 0)
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exit code {code}"
+    return signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
+
+
+def _live(body: Callable[[], int], cpus: list[int] | None, parent: int) -> None:
+    code = EXIT_CRASHED
+    try:
+        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() != parent:  # It died before the line above.
+            return
+        # Its own session: Ctrl-C reaches the parent alone, and what a handler starts can be ended with it.
+        os.setsid()
+        if cpus is not None:
+            # There is one thread now, and every later one, the client's too, inherits this.
+            psutil.Process().cpu_affinity(cpus)
+        signal.set_wakeup_fd(-1)
+        for number in HANDLED:
+            signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, HANDLED)
+        code = body()
+    except BaseException:
+        logger.exception("The process failed.")
+    finally:
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):
+                stream.flush()
+        # Not a normal exit, which would wait for threads that may never end.
+        os._exit(code)
+
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))

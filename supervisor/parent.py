@@ -1,0 +1,212 @@
+"""The parent: one thread and one loop, which keeps a worker in every slot until it is told to stop."""
+
+import dataclasses
+import os
+import selectors
+import signal
+import time
+
+from loguru import logger
+
+from kafkasup.shared.board import PROCESSED, Reading, read_board, remove_boards
+from kafkasup.shared.errors import EXIT_DRAIN_MISSED, EXIT_MISCONFIGURED
+from kafkasup.shared.logs import set_up_logging
+from kafkasup.shared.rundir import RunDir
+from kafkasup.shared.settings import Settings
+from kafkasup.supervisor.child import Child, adopt_orphans, describe_exit, reap_strangers
+from kafkasup.supervisor.control import ControlServer, Request
+from kafkasup.supervisor.plan import format_ranges, plan_workers
+from kafkasup.supervisor.signals import Signals
+from kafkasup.supervisor.slot import Slot
+
+_TICK_S = 0.25
+_KILL_GRACE_S = 2
+"""Past the drain deadline. A worker ends itself a little sooner, unless it is frozen or its GIL is held."""
+_RETIRE_AT_STOP_S = 2
+"""For taking out of the group the ids of workers that could not leave by themselves."""
+
+
+class Parent:
+    def __init__(self, settings: Settings) -> None:
+        """Raises Misconfigured."""
+        self._run_dir = RunDir(settings.run_dir)
+        self._slots = [Slot(number, cpus) for number, cpus in enumerate(plan_workers(settings))]
+        self._settings = dataclasses.replace(settings, procs=len(self._slots))
+        self._lock = self._run_dir.acquire()
+        remove_boards(self._run_dir)
+        self._retirers: dict[int, Child] = {}
+        self._has_worked = False
+        self._kill_at: float | None = None
+        """Set once the supervisor is stopping."""
+        self._stop_signals = 0
+        self._exit_code = 0
+        self._selector = selectors.DefaultSelector()
+        self._signals = Signals()
+        self._selector.register(self._signals.reader, selectors.EVENT_READ, self._on_signals)
+        self._control = ControlServer(self._run_dir.socket, self._selector, self._answer)
+
+    def run(self) -> int:
+        """Returns the exit code, once every child is gone."""
+        settings = self._settings
+        logger.info(
+            "Starting {} as group {}: {} workers of {} threads, scheme {}, {} order.",
+            *(
+                settings.app,
+                settings.group,
+                settings.procs,
+                settings.threads,
+                settings.scheme,
+                settings.order,
+            ),
+        )
+        adopt_orphans()
+        self._on_signals()
+        for number in self._run_dir.slots_with_members() - {slot.number for slot in self._slots}:
+            self._retire(number)
+        while self._kill_at is None:
+            self._wait_until(self._start_those_due())
+        self._wind_down()
+        self._control.unlink()
+        os.close(self._lock)
+        if self._exit_code == 0:
+            logger.info("Stopped after {} records.", sum(slot.processed for slot in self._slots))
+        return self._exit_code
+
+    def _wait_until(self, due: float) -> None:
+        for key, _ in self._selector.select(min(due - time.monotonic(), _TICK_S)):
+            key.data()
+        self._reap()
+
+    def _start_those_due(self) -> float:
+        """Returns when the next one is."""
+        for slot in self._slots:
+            if slot.worker is None and slot.due <= time.monotonic():
+                try:
+                    slot.worker = self._fork(slot.number, slot.cpus, retire=False)
+                except OSError as error:
+                    self._schedule_restart(slot, f"no process ({error})", lived_s=0, made_progress=False)
+                    continue
+                slot.restarts += slot.last_exit is not None
+                where = f" on CPUs {format_ranges(slot.cpus)}" if slot.cpus else ""
+                logger.info("Started slot {} as pid {}{}.", slot.number, slot.worker.pid, where)
+        return min((slot.due for slot in self._slots if slot.worker is None), default=float("inf"))
+
+    def _retire(self, number: int) -> None:
+        if number not in self._retirers:
+            self._retirers[number] = self._fork(number, None, retire=True)
+
+    def _fork(self, number: int, cpus: list[int] | None, *, retire: bool) -> Child:
+        def body() -> int:
+            self._selector.close()
+            self._signals.close_in_child()
+            self._control.close_in_child()
+            set_up_logging(self._settings.log_format, self._settings.log_level, number)
+            # Imported after the fork, because the parent holds no Kafka client.
+            from kafkasup.worker.process import retire_slot, run_worker
+
+            return (retire_slot if retire else run_worker)(self._settings, self._run_dir, number)
+
+        return Child(body, cpus)
+
+    def _reap(self) -> None:
+        for slot in self._slots:
+            if slot.worker is not None and (code := slot.worker.exit_code()) is not None:
+                self._on_death(slot, slot.worker, code)
+        self._retirers = {number: child for number, child in self._retirers.items() if child.exit_code() is None}
+        reap_strangers({child.pid for child in self._children()})
+
+    def _on_death(self, slot: Slot, worker: Child, code: int) -> None:
+        last = read_board(self._run_dir, worker.pid)
+        remove_boards(self._run_dir, worker.pid)
+        cause = _cause(code, last)
+        slot.bury(last, cause)
+        self._has_worked |= last.report.has_joined
+        if self._kill_at is not None:
+            if code not in (0, EXIT_DRAIN_MISSED, -signal.SIGTERM) and self._exit_code == 0:
+                logger.warning("Slot {} ended with {}.", slot.number, cause)
+        elif code == EXIT_MISCONFIGURED and last.report.refusal and not self._any_has_worked():
+            logger.bind(detail=last.report.refusal_detail).error(last.report.refusal)
+            self._exit_code = EXIT_MISCONFIGURED
+            self._stop()
+        else:
+            lived_s = time.monotonic() - worker.started_at
+            self._schedule_restart(slot, cause, lived_s=lived_s, made_progress=last.total(PROCESSED) > 0)
+
+    def _any_has_worked(self) -> bool:
+        """Once one has, a refusal is one worker's trouble, such as a half-copied release, not the start's."""
+        readings = (read_board(self._run_dir, slot.worker.pid) for slot in self._slots if slot.worker)
+        return self._has_worked or any(reading.report.has_joined for reading in readings)
+
+    def _schedule_restart(self, slot: Slot, cause: str, *, lived_s: float, made_progress: bool) -> None:
+        wait_s = slot.policy.after_death(lived_s=lived_s, made_progress=made_progress)
+        slot.due, slot.last_exit = time.monotonic() + wait_s, cause
+        when = f"in {wait_s:g} s" if wait_s else "now"
+        logger.error("Slot {} ended with {}. Starting it again {}.", slot.number, cause, when)
+
+    def _on_signals(self) -> None:
+        for number in self._signals.received():
+            if number in (signal.SIGTERM, signal.SIGINT):
+                self._stop_signals += 1
+                if self._stop_signals == 1:
+                    self._stop()
+                else:
+                    logger.warning("A second {}: killing the workers.", signal.Signals(number).name)
+                    self._exit_code, self._kill_at = 128 + number, 0.0
+            elif number != signal.SIGCHLD:
+                logger.warning("{} is ignored.", signal.Signals(number).name)
+
+    def _stop(self) -> None:
+        if self._kill_at is None:
+            self._kill_at = time.monotonic() + self._settings.drain_timeout + _KILL_GRACE_S
+            if self._exit_code == 0:
+                logger.info("Stopping. Running handlers have {:g} s to finish.", self._settings.drain_timeout)
+            for slot in self._slots:
+                if slot.worker is not None:
+                    slot.worker.send(signal.SIGTERM)
+
+    def _wind_down(self) -> None:
+        retired: set[int] = set()
+        give_up_at = float("inf")
+        while True:
+            now = time.monotonic()
+            workers = [slot.worker for slot in self._slots if slot.worker is not None]
+            if self._exit_code == 0:
+                # At once: the rebalance that the others' leaves start would wait for these ids.
+                empty = {slot.number for slot in self._slots if slot.worker is None}
+                for number in (self._run_dir.slots_with_members() & empty) - retired:
+                    self._retire(number)
+                    retired.add(number)
+            if not workers:
+                give_up_at = min(give_up_at, now + (_RETIRE_AT_STOP_S if self._exit_code == 0 else 0))
+            if not self._children():
+                return
+            for child in workers if now >= (self._kill_at or 0) else ():
+                child.send(signal.SIGKILL)
+            for child in self._retirers.values() if now >= give_up_at else ():
+                child.send(signal.SIGKILL)
+            self._wait_until(now + 0.05)
+
+    def _children(self) -> list[Child]:
+        return [slot.worker for slot in self._slots if slot.worker is not None] + list(self._retirers.values())
+
+    def _answer(self, request: Request) -> Request:
+        settings = self._settings
+        if request.get("command") == "stop":
+            self._stop()
+            return {"within_s": settings.drain_timeout + _KILL_GRACE_S + _RETIRE_AT_STOP_S}
+        if request.get("command") == "status":
+            stopping = self._kill_at is not None
+            return {
+                "pid": os.getpid(),
+                "state": "stopping" if stopping else "running",
+                **{name: getattr(settings, name) for name in ("app", "group", "scheme", "order", "threads")},
+                "workers": [slot.status(self._run_dir, stopping=stopping) for slot in self._slots],
+            }
+        return {"error": f"There is no command {request.get('command')!r}."}
+
+
+def _cause(code: int, last: Reading) -> str:
+    if code == EXIT_DRAIN_MISSED:
+        return "a drain that missed its deadline"
+    details = [last.report.refusal] if last.report.refusal else last.report.problems[:1] if code > 0 else []
+    return " ".join([describe_exit(code), *(f"({detail})" for detail in details)])

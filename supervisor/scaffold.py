@@ -1,0 +1,44 @@
+"""What `kafkasup init` writes."""
+
+import json
+
+from kafkasup.shared.settings import DECLARED
+
+APP = '''\
+import logging
+
+from kafkasup import App, Record
+
+app = App()
+log = logging.getLogger("app")
+
+
+@app.handler("orders")
+def handle(record: Record) -> None:
+    """Returning finishes the record. Raising has it tried again."""
+    log.info("Got %s with %d bytes.", record, len(record.value or b""))
+'''
+
+_HEADER = """\
+# Settings for `kafkasup start`. A flag beats a KAFKASUP_* variable, which beats this file.
+# Lines that are commented out show the default.
+"""
+
+_CLIENT = """
+# Settings of the Kafka client, librdkafka, under its own names.
+# "${file:PATH}" or "${env:NAME}" keeps a secret out of this file.
+[client]
+# "security.protocol" = "SASL_SSL"
+# "sasl.mechanism" = "SCRAM-SHA-512"
+# "sasl.username" = "my-app"
+# "sasl.password" = "${env:KAFKA_PASSWORD}"
+"""
+
+
+def config_text() -> str:
+    chosen = {"app": "app:app", "brokers": "localhost:9092", "group": "my-app"}
+    entries = (
+        f"\n# {each.help}\n{'' if name in chosen else '# '}{name} = {json.dumps(chosen.get(name, each.default))}\n"
+        for name, each in DECLARED.items()
+    )
+    return _HEADER + "".join(entries) + _CLIENT

@@ -1,0 +1,28 @@
+"""Signals as a readable socket. Handlers do nothing; the parent's one loop acts."""
+
+import contextlib
+import signal
+import socket
+
+HANDLED = (signal.SIGTERM, signal.SIGINT, signal.SIGCHLD, signal.SIGHUP, signal.SIGTTIN, signal.SIGTTOU)
+
+
+class Signals:
+    def __init__(self) -> None:
+        self.reader, self._writer = socket.socketpair()
+        self.reader.setblocking(False)
+        self._writer.setblocking(False)
+        signal.set_wakeup_fd(self._writer.fileno(), warn_on_full_buffer=False)
+        for number in HANDLED:
+            signal.signal(number, lambda *_: None)
+        # The command line blocks them from its first moment, so that none is lost during start-up.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, HANDLED)
+
+    def received(self) -> list[int]:
+        with contextlib.suppress(BlockingIOError):
+            return list(self.reader.recv(4096))
+        return []
+
+    def close_in_child(self) -> None:
+        self.reader.close()
+        self._writer.close()

@@ -1,0 +1,115 @@
+"""One checker for each promise. They judge from what handlers wrote down and what the broker holds.
+
+Each returns its violations, so an empty list is a pass.
+"""
+
+import json
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+
+@dataclass
+class Run:
+    """One call of the handler. With no outcome it is still running, or its process died."""
+
+    topic: str
+    partition: int
+    offset: int
+    key: str | None
+    attempt: int = 1
+    pid: int = 0
+    thread: int = 0
+    start: float = 0
+    end: float | None = None
+    outcome: str | None = None
+
+    @property
+    def record(self):
+        return self.topic, self.partition, self.offset
+
+
+class History:
+    """Follows the file that the recording app appends to."""
+
+    def __init__(self, path):
+        self._path = path
+        self._read = 0
+        self._open = {}
+        self._runs = []
+
+    def runs(self):
+        if self._path.exists():
+            with self._path.open("rb") as file:
+                file.seek(self._read)
+                lines = file.read().split(b"\n")[:-1]
+            for line in lines:
+                self._read += len(line) + 1
+                kind, *fields, pid, thread, at = json.loads(line)
+                if kind == "start":
+                    self._open[pid, thread] = Run(*fields, pid, thread, at)
+                    self._runs.append(self._open[pid, thread])
+                else:
+                    run = self._open.pop((pid, thread))
+                    run.end, run.outcome = at, kind
+        return self._runs
+
+    def finished(self):
+        return {run.record for run in self.runs() if run.outcome == "end"}
+
+
+def lost(produced, runs, commits):
+    """No loss: the records that a commit passed before they were finished.
+
+    `commits` holds (time, topic, partition, offset), where the time is no earlier than the commit.
+    """
+    finished_at = defaultdict(lambda: math.inf)
+    for run in runs:
+        if run.outcome == "end":
+            finished_at[run.record] = min(finished_at[run.record], run.end)
+    rises = defaultdict(list)
+    for at, topic, partition, offset in sorted(commits):
+        if not rises[topic, partition] or offset > rises[topic, partition][-1][1]:
+            rises[topic, partition].append((at, offset))
+    return [
+        record
+        for record in produced
+        if next((at for at, offset in rises[record[:2]] if offset > record[2]), math.inf) < finished_at[record]
+    ]
+
+
+def moved_back(commits):
+    """Commits that were seen to go backwards."""
+    last, found = {}, []
+    for _, topic, partition, offset in sorted(commits):
+        if offset < last.get((topic, partition), 0):
+            found.append((topic, partition, last[topic, partition], offset))
+        last[topic, partition] = offset
+    return found
+
+
+def out_of_order(runs, order="key"):
+    """Order: pairs of runs in one lane that overlap, go back, or pass a record that has not finished."""
+    lanes = defaultdict(list)
+    for run in sorted(runs, key=lambda run: run.start):
+        if order == "partition" or (order == "key" and run.key is not None):
+            lanes[run.topic, run.partition, run.key if order == "key" else None].append(run)
+    return [
+        (before, after)
+        for lane in lanes.values()
+        for before, after in zip(lane, lane[1:], strict=False)
+        if (after.start < before.end if before.end is not None else after.pid == before.pid)
+        or after.offset < before.offset
+        or (after.offset > before.offset and before.outcome != "end")
+    ]
+
+
+def run_again(runs):
+    """Clean hand-over: how often each record was started again, other than after a failure."""
+    starts = Counter(run.record for run in runs if run.outcome != "fail")
+    return {record: count - 1 for record, count in starts.items() if count > 1}
+
+
+def over_budget(peak_bytes, limit_bytes):
+    """Bounded: the workers, by pid, whose peak resident memory went past the limit."""
+    return {pid: peak for pid, peak in peak_bytes.items() if peak > limit_bytes}

@@ -1,0 +1,46 @@
+"""The app that tests run. It does what each record's value says, and writes down what it did.
+
+A value is JSON: `sleep` for some seconds, `fail` the first N attempts, `wait` for a file to exist, or
+`fail_until` it does. Those files and the history are in the folder that RECORDER names.
+"""
+
+import json
+import os
+import threading
+import time
+from pathlib import Path
+
+from kafkasup import App
+
+app = App()
+FOLDER = Path(os.environ["RECORDER"])
+_history = os.open(FOLDER / "history", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+
+
+def note(kind, record):
+    key = None if record.key is None else record.key.hex()
+    event = kind, record.topic, record.partition, record.offset, key, record.attempt
+    os.write(_history, json.dumps([*event, os.getpid(), threading.get_ident(), time.monotonic()]).encode() + b"\n")
+
+
+def obey(record):
+    orders = json.loads(record.value) if (record.value or b"").startswith(b"{") else {}
+    if "sleep" in orders:
+        time.sleep(orders["sleep"])
+    while "wait" in orders and not (FOLDER / orders["wait"]).exists():
+        time.sleep(0.01)
+    if record.attempt <= orders.get("fail", 0):
+        raise ValueError("told to fail")
+    if "fail_until" in orders and not (FOLDER / orders["fail_until"]).exists():
+        raise ConnectionError("the service is down")
+
+
+@app.handler()
+def handle(record):
+    note("start", record)
+    try:
+        obey(record)
+    except BaseException:
+        note("fail", record)
+        raise
+    note("end", record)

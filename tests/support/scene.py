@@ -1,0 +1,98 @@
+"""One test's group, supervisors and history."""
+
+import shutil
+import textwrap
+from pathlib import Path
+
+from tests.support import promises
+from tests.support.kafka import unique
+from tests.support.supervisor import Supervisor
+from tests.support.waiting import wait_until
+
+
+def keyed(count, keys, **orders):
+    """Records over `keys` keys, each with these orders for the recording app."""
+    return [{"key": f"key-{n % keys}", "value": orders} for n in range(count)]
+
+
+class Scene:
+    def __init__(self, kafka, folder):
+        self.kafka = kafka
+        self.folder = folder
+        self.group = unique("group")
+        self.history = promises.History(folder / "history")
+        self.topics = []
+        self.produced = []
+        self.commits = []
+        self.supervisors = []
+        shutil.copy(Path(__file__).with_name("recording_app.py"), folder)
+        self.write_app("")
+
+    def write_app(self, source):
+        """app.py: the recording app, and then `source`."""
+        (self.folder / "app.py").write_text("from recording_app import *\n" + textwrap.dedent(source))
+
+    def topic(self, partitions, **config):
+        self.topics.append(self.kafka.create_topic(partitions, **config))
+        return self.topics[-1]
+
+    def produce(self, records, topic=None):
+        sent = self.kafka.produce(topic or self.topics[0], records)
+        self.produced += sent
+        return sent
+
+    def start(self, *flags, host="a", topics=None, env=None):
+        """Supervisors of different `host`s have run directories of their own."""
+        run_dir = self.folder / f"run-{host}"
+        arguments = ["-b", self.kafka.broker.address, "-g", self.group, "--run-dir", run_dir, "--procs", 1]
+        # Unpinned, so that tests running side by side do not all pile on the first CPU.
+        arguments += ["--no-pin", *(f"--topic={topic}" for topic in (self.topics if topics is None else topics))]
+        return self.start_with([*arguments, *flags], run_dir, env=env)
+
+    def start_with(self, arguments, run_dir, env=None, **options):
+        log = self.folder / f"supervisor-{len(self.supervisors)}.log"
+        env = {"RECORDER": str(self.folder), "PYTHONDONTWRITEBYTECODE": "1", **(env or {})}
+        self.supervisors.append(Supervisor(arguments, cwd=self.folder, run_dir=run_dir, log=log, env=env, **options))
+        return self.supervisors[-1]
+
+    def open_gate(self, name):
+        (self.folder / name).touch()
+
+    def committed(self):
+        """Also keeps what it saw, for the No loss checker."""
+        sample = self.kafka.sample_commits(self.group)
+        self.commits += sample
+        return {(topic, partition): offset for _, topic, partition, offset in sample}
+
+    def runs_of(self, record):
+        return [run for run in self.history.runs() if run.record == record]
+
+    def wait_started(self, record):
+        return wait_until(lambda: self.runs_of(record), f"{record} starts")[0]
+
+    def wait_finished(self, records=None, timeout_s=60):
+        wanted = set(self.produced if records is None else records)
+
+        def done():
+            self.committed()
+            return wanted <= self.history.finished()
+
+        wait_until(done, lambda: f"these finish: {sorted(wanted - self.history.finished())[:10]}", timeout_s)
+
+    def wait_no_lag(self):
+        ends = {partition: end for topic in self.topics for partition, end in self.kafka.ends(topic).items()}
+        wait_until(lambda: ends.items() <= self.committed().items(), lambda: f"{self.committed()} reach {ends}")
+
+    def assert_promises(self, order="key", run_again=0):
+        """Waits for the end of the topics first. `run_again` is how many repeats the faults allow."""
+        self.wait_finished()
+        self.wait_no_lag()
+        runs = self.history.runs()
+        assert promises.lost(self.produced, runs, self.commits) == []
+        assert promises.moved_back(self.commits) == []
+        assert promises.out_of_order(runs, order) == []
+        assert sum(promises.run_again(runs).values()) <= run_again, promises.run_again(runs)
+
+    def end(self):
+        for supervisor in self.supervisors:
+            supervisor.kill()

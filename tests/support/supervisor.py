@@ -1,0 +1,93 @@
+"""A real `kafkasup start` in a process of its own."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+
+from kafkasup.supervisor.control import NotRunning, ask
+from tests.support.waiting import wait_until
+
+KAFKASUP = [sys.executable, "-m", "kafkasup"]
+
+
+def clean_environ(**extra):
+    return {name: value for name, value in os.environ.items() if not name.startswith("KAFKASUP_")} | extra
+
+
+def kafkasup(*arguments, cwd, env=None):
+    """Run a command that ends by itself."""
+    command = [*KAFKASUP, *map(str, arguments)]
+    return subprocess.run(command, cwd=cwd, env=clean_environ(**env or {}), capture_output=True, text=True, timeout=90)
+
+
+def is_alive(pid):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def peak_memory(pid):
+    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
+
+
+class Supervisor:
+    def __init__(self, arguments, *, cwd, run_dir, log, env=None, command=KAFKASUP):
+        self.run_dir = run_dir
+        self._log = log
+        with log.open("ab") as file:
+            self.process = subprocess.Popen(
+                [*command, "start", *map(str, arguments)],
+                cwd=cwd,
+                env=clean_environ(**env or {}),
+                stdin=subprocess.DEVNULL,
+                stdout=file,
+                stderr=file,
+            )
+
+    def log(self):
+        return self._log.read_text()
+
+    def workers(self):
+        """Empty until the supervisor answers."""
+        try:
+            return ask(self.run_dir / "control.sock", {"command": "status"})["workers"]
+        except NotRunning:
+            return []
+
+    def partitions(self):
+        return [(t, n) for worker in self.workers() for t, numbers in worker["partitions"].items() for n in numbers]
+
+    def problems(self):
+        return "\n".join(problem for worker in self.workers() for problem in worker["problems"])
+
+    def wait_for(self, condition, what, timeout_s=60):
+        def check():
+            result = condition()
+            assert result or self.process.poll() is None, f"The supervisor ended before: {what}\n{self.log()[-3000:]}"
+            return result
+
+        return wait_until(check, lambda: f"{what}\n{self.workers()}", timeout_s)
+
+    def wait_for_log(self, text, timeout_s=60):
+        self.wait_for(lambda: text in self.log(), f"the log says {text!r}", timeout_s)
+
+    def wait_running(self):
+        self.wait_for(lambda: {worker["state"] for worker in self.workers()} == {"running"}, "all workers run")
+        return self.workers()
+
+    def wait(self):
+        return self.process.wait(90)
+
+    def stop(self):
+        self.process.send_signal(signal.SIGTERM)
+        return self.wait()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()

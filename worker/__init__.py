@@ -1,0 +1,1 @@
+"""Private: what runs in a child process. docs/architecture.md gives the order to read it in."""

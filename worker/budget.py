@@ -1,0 +1,35 @@
+"""How much each partition of one consumer may queue. Pure.
+
+Half of the budget goes to whoever asks first, so a few busy partitions among a thousand still get room.
+The other half is held in equal shares, so a partition that is stuck cannot crowd out another.
+"""
+
+from typing import NamedTuple
+
+
+class Load(NamedTuple):
+    records: int
+    bytes: int
+
+
+def room(budget: Load, total: Load, own: Load, partitions: int) -> Load:
+    """What a partition that holds `own` may add, while all of them together hold `total`."""
+    records, size = (
+        min(limit - used, max(limit // 2 - used, limit // (2 * partitions) - held))
+        for limit, used, held in zip(budget, total, own, strict=True)
+    )
+    return Load(records, size)
+
+
+def may_take_one(budget: Load, total: Load, own: Load) -> bool:
+    """An empty partition takes one record even past its share, or a large one would never get in."""
+    return not own.records and total.records < budget.records and total.bytes < budget.bytes
+
+
+def may_resume(budget: Load, total: Load, own: Load, at_pause: Load, partitions: int) -> bool:
+    """A pause throws away what the client had prefetched, so wait until a refill is worth that."""
+    if not own.records:
+        return may_take_one(budget, total, own)
+    halved = own.records <= at_pause.records // 2 or own.bytes <= at_pause.bytes // 2
+    small = all(held <= limit // (4 * partitions) for limit, held in zip(budget, own, strict=True))
+    return (halved or small) and min(room(budget, total, own, partitions)) > 0

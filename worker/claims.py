@@ -1,0 +1,97 @@
+"""Turns an assignment into partitions that are ready for work: reads the commit, the journal and the log."""
+
+import secrets
+import time
+
+from loguru import logger
+
+from kafkasup.shared.client_settings import reset_policy
+from kafkasup.worker.cluster import Topic
+from kafkasup.worker.journal import Journal, journal_folder, recover
+from kafkasup.worker.ledger import Ledger
+from kafkasup.worker.member import Member, PartitionId, label
+from kafkasup.worker.metadata import Commit
+from kafkasup.worker.partition import Partition
+from kafkasup.worker.progress import Progress
+from kafkasup.worker.runtime import Runtime
+from kafkasup.worker.scheduler import Window
+from kafkasup.worker.starting_point import starting_point
+
+_TIMEOUT_S = 2
+_COMPLAIN_AFTER_S = 10
+
+
+class Claims:
+    def __init__(self, runtime: Runtime, member: Member, cuts: dict[PartitionId, int]) -> None:
+        self._runtime = runtime
+        self._member = member
+        self._cuts = cuts
+        self._next_try = 0.0
+        self.wanted: dict[PartitionId, float] = {}
+        """Assigned and not claimed yet, with the time of the assignment."""
+
+    def try_now(self) -> list[Partition]:
+        """Claim what can be claimed. Blocks for some seconds if the broker does not answer."""
+        started = time.monotonic()
+        if started < self._next_try:
+            return []
+        claimed = self._claim()
+        for partition in claimed:
+            del self.wanted[partition.id]
+        if claimed:
+            starts = (f"{label(partition.id)}@{partition.position}" for partition in claimed)
+            logger.info("Took over {}.", ", ".join(starts))
+        now = time.monotonic()
+        # As long a rest as the try took: the partitions that are at work share this thread.
+        waited = now - min(self.wanted.values(), default=now)
+        self._next_try = now + max(now - started, min(waited, 1), 0.02) if self.wanted else 0.0
+        return claimed
+
+    def _claim(self) -> list[Partition]:
+        cluster = self._runtime.cluster
+        stored = self._member.committed(self.wanted, _TIMEOUT_S)
+        described = cluster.describe({topic for topic, _ in stored}) if stored else {}
+        topics = {name: topic for name, topic in described.items() if isinstance(topic, Topic)}
+        # Asking about a partition that has no leader would hold up the answer for all.
+        led = [(name, number) for name, number in stored if name in topics and number in topics[name].led]
+        bounds = cluster.log_bounds(led) if led else {}
+        overdue = [each for each, since in self.wanted.items() if time.monotonic() - since > _COMPLAIN_AFTER_S]
+        if silent := [label(each) for each in overdue if each not in bounds]:
+            text = f"The broker has not yet said where to start {', '.join(silent)}. Still asking."
+            self._runtime.problems.report(("claim", silent[0]), text, lasts_s=10)
+        opened = (self._open(each, topics[each[0]].id, *stored[each], *bounds[each]) for each in sorted(bounds))
+        return [partition for partition in opened if partition is not None]
+
+    def _open(
+        self,
+        which: PartitionId,
+        topic_id: int,
+        offset: int | None,
+        commit: Commit | None,
+        first: int,
+        end: int,
+    ) -> Partition | None:
+        runtime = self._runtime
+        folder = journal_folder(runtime.run_dir, *which)
+        stored = None if offset is None else Progress(offset)
+        if commit is not None:
+            stored = recover(folder, commit).progress
+        remade = commit is not None and commit.topic_id != topic_id and 0 not in (commit.topic_id, topic_id)
+        policy = reset_policy(runtime.settings)
+        start = starting_point(stored, first=first, end=end, policy=policy, remade=remade, cut_at=self._cuts.get(which))
+        if start.progress is None:
+            text = (
+                f"{label(which)} is not read: {start.reset}, and auto.offset.reset is error. "
+                "Set the group's offset, or change that setting."
+            )
+            runtime.problems.report(("reset", which), text, lasts_s=10)
+            return None
+        self._cuts.pop(which, None)
+        position = start.progress.commit_point
+        if start.reset:
+            logger.warning("Reset {} to offset {}: {}.", label(which), position, start.reset)
+            runtime.count_reset()
+        token = secrets.randbits(63)
+        journal = Journal(folder, token)
+        window = Window(Ledger(journal.grow, start.progress), runtime.program.routes[which[0]], token)
+        return Partition(which, topic_id, journal, window, position)

@@ -1,0 +1,171 @@
+"""Watches the brokers and the topics, so that a wrong address or name never looks like an empty topic."""
+
+import logging
+import time
+from collections.abc import Collection
+from concurrent.futures import Future, wait
+from typing import Any, NamedTuple
+
+from confluent_kafka import KafkaError, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
+from loguru import logger
+
+from kafkasup.shared.client_settings import common_config
+from kafkasup.shared.errors import Misconfigured, nearest
+from kafkasup.shared.settings import Settings
+from kafkasup.worker.member import PartitionId
+from kafkasup.worker.problems import Problems
+from kafkasup.worker.shutdown import Shutdown
+
+_WATCH_EVERY_S = 2
+_TIMEOUT_S = 3
+
+
+def quiet_logger(name: str) -> logging.Logger:
+    """For a client that is not a consumer: it would warn of each consumer setting that it is handed."""
+    log = logging.getLogger(name)
+    log.addFilter(lambda record: "CONFWARN" not in record.getMessage())
+    return log
+
+
+class Topic(NamedTuple):
+    id: int
+    """Half of the topic's UUID, or 0 if the cluster gives none."""
+    partitions: int
+    led: frozenset[int]
+    """The partitions that have a leader."""
+
+
+class Cluster:
+    """One admin client for the process. `describe` and `log_bounds` may be called from any thread."""
+
+    def __init__(self, settings: Settings, topics: list[str], problems: Problems) -> None:
+        self._settings = settings
+        self._names = topics
+        self._problems = problems
+        self._last_error = "no answer"
+        self._login_error = ""
+        self._has_answered = False
+        self._has_controller = False
+        self.topics: dict[str, Topic] = {}
+        """The latest word on each topic that has been seen to exist."""
+        self.in_trouble = False
+        config: dict[str, Any] = {"logger": quiet_logger("kafka.admin"), "error_cb": self._on_error}
+        self.admin = AdminClient({**common_config(settings), **config, "allow.auto.create.topics": False})
+
+    def watch(self, shutdown: Shutdown) -> None:
+        """Runs until the worker ends."""
+        while not shutdown.requested:
+            try:
+                self._look()
+            except Misconfigured as refusal:
+                shutdown.refuse(refusal, self._settings.drain_timeout)
+            time.sleep(0.5 if self.in_trouble else _WATCH_EVERY_S)
+
+    def describe(self, topics: Collection[str]) -> dict[str, Topic | KafkaError]:
+        """Asks the broker now."""
+        found: dict[str, Topic | KafkaError]
+        try:
+            if not self._has_controller:
+                # Only a controller tells topic ids, and librdkafka's embedded cluster has none.
+                answers = {topic: self.admin.list_topics(topic, timeout=_TIMEOUT_S) for topic in topics}
+                self._has_controller = any(each.controller_id in each.brokers for each in answers.values())
+                found = {topic: _listed(each.topics[topic]) for topic, each in answers.items()}
+            if self._has_controller:
+                futures = self.admin.describe_topics(TopicCollection(list(topics)), request_timeout=_TIMEOUT_S)
+                found = {topic: _described(outcome) for topic, outcome in _outcomes(futures).items()}
+        except KafkaException as error:
+            return dict.fromkeys(topics, error.args[0])
+        self.topics.update({name: topic for name, topic in found.items() if isinstance(topic, Topic)})
+        return found
+
+    def log_bounds(self, partitions: list[PartitionId]) -> dict[PartitionId, tuple[int, int]]:
+        """The first offset and the end of each log. Partitions that gave no answer are left out."""
+        asked = [
+            self.admin.list_offsets({TopicPartition(*each): spec for each in partitions}, request_timeout=_TIMEOUT_S)
+            for spec in (OffsetSpec.earliest(), OffsetSpec.latest())  # type: ignore[no-untyped-call]
+        ]
+        first, end = (
+            {
+                (each.topic, each.partition): answer.offset
+                for each, answer in _outcomes(futures).items()
+                if not isinstance(answer, KafkaError)
+            }
+            for futures in asked
+        )
+        return {each: (first[each], end[each]) for each in first.keys() & end.keys()}
+
+    def _look(self) -> None:
+        found = self.describe(self._names)
+        self.admin.poll(0)
+        errors = {topic: error for topic, error in found.items() if isinstance(error, KafkaError)}
+        self.in_trouble = bool(errors)
+        # The client's own codes, such as a timeout, are negative. The broker's are positive.
+        if any(error.code() < 0 for error in errors.values()):
+            self._report_unreachable()
+            return
+        self._has_answered, self._login_error = True, ""
+        if self._problems.clear("brokers"):
+            logger.info("Kafka answers again.")
+        for topic in found:
+            if topic in errors:
+                self._problems.report(("topic", topic), self._explain(topic, errors[topic]))
+            elif self._problems.clear(("topic", topic)):
+                logger.info("Topic {} can be read now.", topic)
+
+    def _report_unreachable(self) -> None:
+        address = ",".join(self._settings.brokers)
+        if self._login_error:
+            text = (
+                f"Kafka at {address} refused the login: {self._login_error}. "
+                "Check sasl.username, sasl.password and sasl.mechanism."
+            )
+            if not self._has_answered:
+                raise Misconfigured(text)
+        else:
+            text = (
+                f"Cannot reach Kafka at {address}: {self._last_error}. "
+                "Check the brokers setting and security.protocol. Still trying."
+            )
+        self._problems.report("brokers", text)
+
+    def _explain(self, topic: str, error: KafkaError) -> str:
+        if error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+            return f"Topic {topic} cannot be read: {error.str()}."
+        try:
+            hint = nearest(topic, self.admin.list_topics(timeout=_TIMEOUT_S).topics)
+        except KafkaException:
+            hint = ""
+        return f"Topic {topic} does not exist.{hint} It will be read as soon as it does."
+
+    def _on_error(self, error: KafkaError) -> None:
+        # A broker that goes down in the middle of a login gets this code too, with the transport's text.
+        if error.code() == KafkaError._AUTHENTICATION and "transport" not in error.str().lower():
+            self._login_error = error.str()
+        elif error.code() != KafkaError._ALL_BROKERS_DOWN:
+            self._last_error = error.str()
+
+
+def _listed(answer: Any) -> Topic | KafkaError:
+    led = frozenset(number for number, each in answer.partitions.items() if each.leader >= 0)
+    return answer.error or Topic(0, len(answer.partitions), led)
+
+
+def _described(answer: Any) -> Topic | KafkaError:
+    if isinstance(answer, KafkaError):
+        return answer
+    led = frozenset(each.id for each in answer.partitions if each.leader is not None and each.leader.id >= 0)
+    return Topic(answer.topic_id.get_least_significant_bits(), len(answer.partitions), led)
+
+
+def _outcomes(futures: dict[Any, Future[Any]]) -> dict[Any, Any]:
+    wait(futures.values(), _TIMEOUT_S + 2)
+    outcomes = {}
+    for key, future in futures.items():
+        try:
+            outcomes[key] = future.result(0)
+        except KafkaException as error:
+            outcomes[key] = error.args[0]
+        except TimeoutError:
+            outcomes[key] = KafkaError(KafkaError._TIMED_OUT)
+    return outcomes

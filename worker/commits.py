@@ -1,0 +1,123 @@
+"""Commits each partition's progress, one request at a time, so that none overtakes another."""
+
+import time
+from collections.abc import Collection, Iterable
+
+from confluent_kafka import KafkaError
+from loguru import logger
+
+from kafkasup.worker import metadata
+from kafkasup.worker.member import CommitErrors, Member, Offsets, label
+from kafkasup.worker.metadata import Commit
+from kafkasup.worker.partition import Partition
+from kafkasup.worker.problems import Problems
+from kafkasup.worker.progress import Progress
+
+Batch = dict[Partition, Commit]
+
+_RETRY_S = 0.05
+_IN_FLIGHT_PATIENCE_S = 3
+_REBALANCING = (
+    KafkaError.REBALANCE_IN_PROGRESS,
+    KafkaError.ILLEGAL_GENERATION,
+    KafkaError.STALE_MEMBER_EPOCH,
+)
+_NOT_OURS = (
+    KafkaError.UNKNOWN_MEMBER_ID,
+    KafkaError.FENCED_INSTANCE_ID,
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+    KafkaError._ASSIGNMENT_LOST,
+    KafkaError._FATAL,
+)
+
+
+class Commits:
+    def __init__(self, member: Member, interval_s: float, problems: Problems) -> None:
+        self._member = member
+        self._interval_s = interval_s
+        self._problems = problems
+        self._due = 0.0
+        self._offsets_only = False
+        self.in_flight: Batch = {}
+
+    def hurry(self, within_s: float = 0.0) -> None:
+        """Bring the next commit forward."""
+        self._due = min(self._due, time.monotonic() + within_s)
+
+    def tick(self, now: float, partitions: Iterable[Partition]) -> None:
+        """Start a commit if one is due. Never blocks."""
+        if now >= self._due and not self.in_flight:
+            self._due = now + self._interval_s
+            if batch := self.uncommitted(partitions):
+                self._member.start_commit(_offsets(batch), self._on_answer)
+                self.in_flight = batch
+
+    def uncommitted(self, partitions: Iterable[Partition]) -> Batch:
+        batch = {}
+        for partition in partitions:
+            progress = partition.window.ledger.progress()
+            if self._offsets_only:
+                progress = Progress(progress.commit_point)
+            if progress != partition.committed:
+                batch[partition] = Commit(partition.window.token, partition.topic_id, progress)
+        return batch
+
+    def settle(self, partitions: Collection[Partition], deadline: float) -> None:
+        """Commit these and wait for the answer. For a revoke, where there is no polling."""
+        batch = self.uncommitted(partitions)
+        if batch.keys() & self.in_flight.keys():
+            self._await_in_flight()
+        while batch:
+            errors = self._member.commit(_offsets(batch))
+            self._note(batch, errors)
+            # While our revoke is open the group cannot move on, unless it has moved on without us.
+            hopeless = any(error.code() in _NOT_OURS + _REBALANCING for error in errors.values())
+            if errors and (hopeless or time.monotonic() >= deadline):
+                logger.warning(
+                    "The last commit of {} failed: {}. An owner on another host will run again what finished "
+                    "since the commit before.",
+                    ", ".join(map(label, errors)),
+                    next(iter(errors.values())).str(),
+                )
+                return
+            if batch := self.uncommitted(partitions):
+                time.sleep(_RETRY_S)
+
+    def _await_in_flight(self) -> None:
+        # The client may yet retry that request, after ours, and its answer cannot reach us inside a
+        # callback. So look at the broker until it has landed, or for longer than the retries can take.
+        partition, sent = next(iter(self.in_flight.items()))
+        until = time.monotonic() + _IN_FLIGHT_PATIENCE_S
+        while (left := until - time.monotonic()) > 0:
+            if self._member.committed([partition.id], left).get(partition.id, (None, None))[1] == sent:
+                return
+            time.sleep(_RETRY_S)
+
+    def _on_answer(self, errors: CommitErrors) -> None:
+        batch, self.in_flight = self.in_flight, {}
+        self._note(batch, errors)
+        if errors:
+            passing = all(error.code() in _REBALANCING for error in errors.values())
+            self.hurry(_RETRY_S if passing else 0.5)
+
+    def _note(self, batch: Batch, errors: CommitErrors) -> None:
+        for partition, commit in batch.items():
+            if partition.id not in errors:
+                partition.committed = commit.progress
+                partition.journal.remove_superseded()
+        for error in errors.values():
+            if error.code() == KafkaError.OFFSET_METADATA_TOO_LARGE:
+                self._offsets_only = True
+                self._problems.report(
+                    "metadata",
+                    "The broker's offset.metadata.max.bytes is below its default of 4096, so commits now leave out "
+                    "the records that finished ahead of others. A hand-over will run those again.",
+                )
+            elif error.code() not in _REBALANCING:
+                self._problems.report(("commit", error.code()), f"A commit failed: {error.str()}.", lasts_s=5)
+
+
+def _offsets(batch: Batch) -> Offsets:
+    return {
+        partition.id: (commit.progress.commit_point, metadata.encode(commit)) for partition, commit in batch.items()
+    }

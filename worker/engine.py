@@ -1,0 +1,229 @@
+"""The loop of one consumer, the same in both schemes: fetch, claim, commit, dispatch."""
+
+import re
+import time
+from itertools import groupby
+from typing import Any
+
+from confluent_kafka import KafkaError, Message
+from loguru import logger
+
+from kafkasup.shared import client_settings
+from kafkasup.shared.errors import EXIT_DRAIN_MISSED, Misconfigured
+from kafkasup.worker import group_errors
+from kafkasup.worker.budget import Load
+from kafkasup.worker.claims import Claims
+from kafkasup.worker.commits import Commits
+from kafkasup.worker.dispatcher import Dispatcher
+from kafkasup.worker.intake import Intake
+from kafkasup.worker.member import Member, MemberBroken, PartitionId, label
+from kafkasup.worker.membership import Membership
+from kafkasup.worker.partition import Partition
+from kafkasup.worker.runtime import Runtime
+
+_ANSWER_WAIT_S = 0.005
+"""A callback does not end a wait for records, so waits are short while the broker owes an answer."""
+_CATCH_UP_S = 0.01
+_LEAVE_S = 5
+_REFUSAL_GRACE_S = 5
+"""A refusal to join may be due to an old id of ours that is being retired just now."""
+
+
+class Engine:
+    """Lives as long as its consumer. `cuts` carries news of truncated logs over to the next one."""
+
+    def __init__(
+        self, runtime: Runtime, dispatcher: Dispatcher, membership: Membership, cuts: dict[PartitionId, int]
+    ) -> None:
+        settings = runtime.settings
+        self._runtime = runtime
+        self._dispatcher = dispatcher
+        self._membership = membership
+        self._cuts = cuts
+        self._partitions: dict[PartitionId, Partition] = {}
+        self._batch = client_settings.batch_records(settings)
+        self._rebalanced = False
+        self._must_rejoin = False
+        self._refusal: tuple[str, float] | None = None
+        membership.record(runtime.run_dir)
+        self._member = Member(membership.config(settings), membership.topics, self)
+        limit = Load(
+            max(settings.buffer_records // settings.consumers, 1),
+            settings.buffer_bytes // 2 // settings.consumers,
+        )
+        self._intake = Intake(self._member, self._partitions, limit)
+        self._claims = Claims(runtime, self._member, cuts)
+        self._commits = Commits(self._member, settings.commit_interval, runtime.problems)
+
+    def run(self) -> None:
+        """Returns when the worker ends, or when it takes a new consumer to go on."""
+        shutdown = self._runtime.shutdown
+        left = False
+        try:
+            wait_s = 0.0
+            while not (shutdown.requested or self._must_rejoin):
+                wait_s = self._turn(wait_s)
+            self._drain()
+            if shutdown.leave_group:
+                left = self._member.leave(time.monotonic() + _LEAVE_S)
+        finally:
+            # Empty, unless we are here by an exception. Then the journals carry the progress over.
+            self._release(list(self._partitions.values()), commit=False)
+            self._runtime.assignments.pop(self._membership.id, None)
+            self._member.close()
+        if left:
+            self._membership.forget(self._runtime.run_dir)
+
+    def _turn(self, wait_s: float) -> float:
+        # Fetching comes first: after a long handler it tells of a loss before anything is committed.
+        self._fetch(wait_s)
+        # A commit in flight may be for an earlier assignment of a partition that is now wanted again.
+        if self._claims.wanted and not self._commits.in_flight:
+            for partition in self._claims.try_now():
+                self._partitions[partition.id] = partition
+                self._commits.hurry()
+        now = time.monotonic()
+        self._commits.tick(now, self._partitions.values())
+        self._check_footing(now)
+        self._intake.resume_those_with_room(now)
+        confirmed = [partition for partition in self._partitions.values() if partition.committed is not None]
+        wait_s = self._dispatcher.work(confirmed)
+        for partition in confirmed:
+            if not partition.backlog.records:
+                partition.window.ledger.advance(partition.position)
+        return min(wait_s, _ANSWER_WAIT_S) if len(confirmed) < len(self._partitions) else wait_s
+
+    def _fetch(self, wait_s: float) -> None:
+        # Behind a slow handler, read on until the busy partitions are full and pause. Otherwise a quiet
+        # partition's record would wait in the client behind all that was prefetched for them.
+        until = time.monotonic() + _CATCH_UP_S if self._dispatcher.is_behind else 0.0
+        while True:
+            messages = self._member.fetch(self._batch, wait_s)
+            if self._rebalanced:
+                # The client paused and resumed every partition. Do not rely on where it thinks it was.
+                self._rebalanced = False
+                self._intake.interrupt(list(self._partitions.values()))
+                self._runtime.assignments[self._membership.id] = [*self._partitions, *self._claims.wanted]
+            if any(map(Message.error, messages)):
+                for is_event, run in groupby(messages, lambda message: message.error() is not None):
+                    if is_event:
+                        for event in run:
+                            self._on_event(event)
+                    else:
+                        self._intake.accept(list(run))
+            elif messages:
+                self._intake.accept(messages)
+            if len(messages) < self._batch or time.monotonic() > until:
+                return
+
+    def _on_event(self, event: Any) -> None:
+        error: KafkaError = event.error()
+        which = event.topic(), event.partition()
+        partition = self._partitions.get(which)
+        if error.code() == KafkaError._PARTITION_EOF:
+            if partition is not None and partition.flowing:
+                self._intake.reached_end(partition, event.offset())
+        elif error.code() == KafkaError._AUTO_OFFSET_RESET:
+            if cut := re.search(r"truncation detected .* broker end offset is (\d+)", error.str()):
+                self._cuts[which] = int(cut[1])
+            if partition is None:
+                self._must_rejoin |= which in self._claims.wanted
+            else:
+                self._displace(partition)
+        elif error.code() == KafkaError._FATAL:
+            raise MemberBroken(group_errors.explain_fatal(error))
+        elif refusal := group_errors.explain_refusal(error, self._runtime.settings):
+            self._refusal = self._refusal or (refusal, time.monotonic() + _REFUSAL_GRACE_S)
+        elif error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:  # The cluster watch reports that one.
+            place = ""
+            if partition is not None:
+                # The client goes on past a batch that it cannot read. We must not.
+                self._intake.interrupt([partition], until=time.monotonic() + 1)
+                place = f"{label(which)}@{partition.position}: "
+            text = place + group_errors.explain(error)
+            self._runtime.problems.report(("fetch", error.code(), which), text, lasts_s=10)
+
+    def _displace(self, partition: Partition) -> None:
+        partition.displaced = True
+        self._intake.interrupt([partition])
+
+    def _check_footing(self, now: float) -> None:
+        if self._refusal is not None and now > self._refusal[1]:
+            raise Misconfigured(self._refusal[0])
+        topics = self._runtime.cluster.topics
+        for partition in self._partitions.values():
+            if partition.displaced:
+                # The client cannot seek a partition that ran out of range, but a new consumer with the
+                # same id costs no rebalance. First finish what we hold: the broker no longer has it.
+                self._must_rejoin |= not partition.load.records
+            elif partition.topic_id != topics[partition.id[0]].id:
+                # The client would read on from the old offset, past the new topic's first records.
+                self._displace(partition)
+
+    def assigned(self, partitions: list[PartitionId]) -> None:
+        self._rebalanced, self._refusal = True, None
+        self._claims.wanted |= dict.fromkeys(partitions, time.monotonic())
+
+    def released(self, partitions: list[PartitionId], *, lost: bool) -> None:
+        self._rebalanced = True
+        for which in partitions:
+            self._claims.wanted.pop(which, None)
+        if held := [self._partitions[which] for which in partitions if which in self._partitions]:
+            names = ", ".join(label(partition.id) for partition in held)
+            if lost:
+                logger.warning("Lost {}: the group no longer counted this member in.", names)
+            self._release(held, commit=not lost)
+            if not lost:
+                logger.info("Handed over {}.", names)
+
+    def _release(self, partitions: list[Partition], *, commit: bool) -> None:
+        """Drop what is queued and wait for what runs. Even after a loss: they may come straight back."""
+        settings, shutdown = self._runtime.settings, self._runtime.shutdown
+        self._dispatcher.close(partitions)
+        # The group waits for a revoke no longer than max.poll.interval.ms.
+        patience_s = min(settings.drain_timeout, 0.8 * client_settings.max_poll_interval_s(settings))
+        deadline = time.monotonic() + patience_s
+        while _running(partitions) and time.monotonic() < min(deadline, shutdown.deadline):
+            time.sleep(0.002)
+        if missed := _running(partitions):
+            self._dispatcher.close(list(self._partitions.values()))
+            shutdown.request(0, exit_code=EXIT_DRAIN_MISSED)
+            _log_missed(missed)
+        if commit:
+            self._commits.settle(list(self._partitions.values()) if missed else partitions, deadline)
+        if missed:
+            # Returning would hand the partitions over while their handlers still run.
+            shutdown.park()
+        for partition in partitions:
+            del self._partitions[partition.id]
+            if partition.committed == partition.window.ledger.progress():
+                partition.journal.remove()
+
+    def _drain(self) -> None:
+        """Finish and commit what runs. Polling goes on meanwhile, so that a long drain keeps membership."""
+        shutdown = self._runtime.shutdown
+        partitions = self._partitions.values()
+        self._dispatcher.close(list(partitions))
+        self._intake.interrupt(list(partitions), until=float("inf"))
+        deadline = time.monotonic() + self._runtime.settings.drain_timeout
+        self._commits.hurry()
+        while time.monotonic() < min(deadline, shutdown.deadline):
+            if not _running(list(partitions)) and not self._commits.in_flight:
+                if not self._commits.uncommitted(partitions):
+                    break
+                self._commits.hurry(within_s=0.02)
+            self._commits.tick(time.monotonic(), partitions)
+            self._fetch(_ANSWER_WAIT_S)
+        self._release(list(partitions), commit=True)
+
+
+def _running(partitions: list[Partition]) -> list[Partition]:
+    return [partition for partition in partitions if partition.window.running]
+
+
+def _log_missed(partitions: list[Partition]) -> None:
+    logger.error(
+        "Handlers on {} did not end within drain_timeout. A thread cannot be killed, so this process ends, "
+        "and their records will run again.",
+        ", ".join(label(partition.id) for partition in partitions),
+    )

@@ -1,0 +1,97 @@
+"""The text that travels with each commit. docs/formats.md gives the layout.
+
+Holes are written as a sparse bitmap: for each group of 16 offsets that has one, the distance from
+the last such group and 16 bits. Taking a hole away never makes that longer. So if the holes fit when
+a record starts, they fit however the running records end.
+"""
+
+import base64
+import struct
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from kafkasup.worker.progress import Progress
+
+_PREFIX = "ksup1:"
+_HEAD = struct.Struct(">Iqq")  # checksum, token, topic id
+
+GROUP_BITS = 4
+HOLES_BYTES = 2600
+"""What the holes may take. With the rest, in base64, that stays within the broker's 4,095 characters."""
+
+
+@dataclass(frozen=True)
+class Commit:
+    token: int
+    """Drawn afresh by each assignment. A journal counts only while the last commit carries its token."""
+    topic_id: int
+    """Tells a topic from a later one of the same name. 0 if the broker gives topics no id."""
+    progress: Progress
+
+
+def encode(commit: Commit) -> str:
+    offset = commit.progress.commit_point
+    groups: dict[int, int] = {}
+    for hole in commit.progress.holes:
+        groups[hole >> GROUP_BITS] = groups.get(hole >> GROUP_BITS, 0) | 1 << (hole & 15)
+    body = bytearray(_HEAD.pack(0, commit.token, commit.topic_id)[4:])
+    body += _varint(commit.progress.frontier - offset) + _varint(len(groups))
+    last = offset >> GROUP_BITS
+    for group, bits in groups.items():
+        body += _varint(group - last) + bits.to_bytes(2)
+        last = group
+    return _PREFIX + base64.b64encode(_checksum(offset, bytes(body)).to_bytes(4) + body).decode()
+
+
+def decode(offset: int, text: str) -> Commit | None:
+    """None for anything that kafkasup did not write for this very offset."""
+    if not text.startswith(_PREFIX):
+        return None
+    try:
+        data = base64.b64decode(text.removeprefix(_PREFIX), validate=True)
+        checksum, token, topic_id = _HEAD.unpack_from(data)
+        if checksum != _checksum(offset, data[4:]):
+            return None
+        rest = iter(data[_HEAD.size :])
+        frontier = offset + _read_varint(rest)
+        group = offset >> GROUP_BITS
+        holes = []
+        for _ in range(_read_varint(rest)):
+            group += _read_varint(rest)
+            bits = next(rest) << 8 | next(rest)
+            holes += [group << GROUP_BITS | bit for bit in range(16) if bits >> bit & 1]
+    except (ValueError, struct.error, StopIteration):
+        return None
+    return Commit(token, topic_id, Progress(frontier, tuple(holes)))
+
+
+def group_bytes(distance: int) -> int:
+    """What one group takes, `distance` groups after the one before it."""
+    return 2 + ((distance.bit_length() + 6) // 7 or 1)
+
+
+def holes_bytes(holes: Iterable[int]) -> int:
+    groups = sorted({hole >> GROUP_BITS for hole in holes})
+    return sum(group_bytes(group - last) for last, group in zip(groups[:1] + groups, groups, strict=False))
+
+
+def _checksum(offset: int, body: bytes) -> int:
+    # It covers the offset, so that a tool which moves the offset and keeps the text voids the text.
+    return zlib.crc32(offset.to_bytes(8) + body)
+
+
+def _varint(number: int) -> bytes:
+    out = bytearray()
+    while number > 127:
+        out.append(number & 127 | 128)
+        number >>= 7
+    return bytes(out) + bytes([number])
+
+
+def _read_varint(data: Iterator[int]) -> int:
+    number = shift = 0
+    while (byte := next(data)) > 127:
+        number |= (byte & 127) << shift
+        shift += 7
+    return number | byte << shift

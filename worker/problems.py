@@ -1,0 +1,39 @@
+"""Conditions that last, such as a missing topic: logged now and then, and shown by `status`."""
+
+import threading
+import time
+from collections.abc import Hashable
+
+from loguru import logger
+
+_RELOG_S = 30
+
+
+class Problems:
+    """Safe to call from any thread."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._current: dict[Hashable, tuple[str, float]] = {}
+        self._quiet_until: dict[Hashable, float] = {}
+
+    def report(self, key: Hashable, text: str, lasts_s: float = float("inf")) -> None:
+        """`text` stands until it is cleared, replaced or `lasts_s` have passed."""
+        now = time.monotonic()
+        with self._lock:
+            self._current[key] = text, now + lasts_s
+            if now < self._quiet_until.get(key, 0):
+                return
+            self._quiet_until[key] = now + _RELOG_S
+        logger.error(text)
+
+    def clear(self, key: Hashable) -> bool:
+        """Returns whether there was such a problem."""
+        with self._lock:
+            return self._current.pop(key, None) is not None
+
+    def current(self) -> list[str]:
+        now = time.monotonic()
+        with self._lock:
+            self._current = {key: entry for key, entry in self._current.items() if entry[1] > now}
+            return [text for text, _ in self._current.values()]

@@ -1,0 +1,159 @@
+"""The main thread of a child: it boots, shows its state on the board, and ends the process on time."""
+
+import gc
+import os
+import resource
+import signal
+import threading
+import time
+import traceback
+from collections import defaultdict
+
+from loguru import logger
+
+from kafkasup.shared.app import Context
+from kafkasup.shared.board import Board, Report
+from kafkasup.shared.errors import EXIT_CRASHED, EXIT_DRAIN_MISSED, EXIT_MISCONFIGURED, Misconfigured
+from kafkasup.shared.rundir import RunDir
+from kafkasup.shared.settings import Settings
+from kafkasup.worker.client_check import check_with_client
+from kafkasup.worker.cluster import Cluster
+from kafkasup.worker.loader import load_program
+from kafkasup.worker.membership import memberships, recorded
+from kafkasup.worker.problems import Problems
+from kafkasup.worker.retirement import start_retiring
+from kafkasup.worker.runtime import Runtime
+from kafkasup.worker.seat import run_start_hooks, run_stop_hooks
+from kafkasup.worker.shutdown import Shutdown
+from kafkasup.worker.threads import Threads
+
+_TICK_S = 0.2
+_GRACE_S = 1.5
+"""Past the drain deadline: for the last commit, the leave and the stop hooks."""
+
+
+def run_worker(settings: Settings, run_dir: RunDir, slot: int) -> int:
+    """Returns the exit code. Threads may still be running, so the caller must end the process at once."""
+    _hold_slot(run_dir, slot)
+    board = Board(run_dir, settings.threads)
+    try:
+        check_with_client(settings)
+        program = load_program(settings)
+    except Misconfigured as refusal:
+        board.publish(_refusal_report(refusal))
+        return EXIT_MISCONFIGURED
+    problems = Problems()
+    cluster = Cluster(settings, sorted(program.routes), problems)
+    return _Worker(Runtime(settings, run_dir, slot, program, board, cluster, problems, Shutdown())).run()
+
+
+def retire_slot(settings: Settings, run_dir: RunDir, slot: int) -> int:
+    """For a slot with no worker: take its ids out of the group. The app is not imported."""
+    _hold_slot(run_dir, slot)
+    for thread in start_retiring(settings, run_dir, recorded(run_dir, slot)):
+        thread.join()
+    return 0
+
+
+def _hold_slot(run_dir: RunDir, slot: int) -> None:
+    """Wait until the slot's last process is gone for certain."""
+    while run_dir.try_lock(f"slot-{slot}") is None:
+        time.sleep(0.01)
+    # Each partition's journal keeps a descriptor open, and the usual soft limit is 1,024.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft < (wanted := 10_240 if hard == resource.RLIM_INFINITY else hard):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def _refusal_report(refusal: Misconfigured) -> Report:
+    detail = "".join(traceback.format_exception(refusal.__cause__)) if refusal.__cause__ else ""
+    return Report(refusal=str(refusal), refusal_detail=detail)
+
+
+class _Worker:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._parent = os.getppid()
+        self._has_joined = False
+        self._partitions_seen = 0
+
+    def run(self) -> int:
+        runtime = self._runtime
+        settings, shutdown, app = runtime.settings, runtime.shutdown, runtime.program.app
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: shutdown.request(settings.drain_timeout, leave_group=True))
+        ours = memberships(settings, runtime.run_dir, runtime.slot, sorted(runtime.program.routes))
+        stranded = [each for each in recorded(runtime.run_dir, runtime.slot) if each not in ours]
+        start_retiring(settings, runtime.run_dir, stranded)
+        threading.Thread(target=runtime.cluster.watch, args=(shutdown,), name="watch", daemon=True).start()
+        context = Context(slot=runtime.slot, process=runtime.process_state)
+        try:
+            run_start_hooks(app._process_start, context)
+        except BaseException as error:
+            logger.exception("A process start hook failed.")
+            runtime.board.publish(Report(problems=[f"A start hook raised {type(error).__name__}: {error}"]))
+            return EXIT_CRASHED
+        # All that is alive now stays alive. Without this, each full collection would walk it.
+        gc.freeze()
+        threads = Threads(runtime, ours)
+        self._wait_for(threads.consumers)
+        threads.end_pool()
+        if not shutdown.parked:
+            self._wait_for(threads.handlers)
+        if late := [thread.name for thread in threads.consumers + threads.handlers if thread.is_alive()]:
+            # The stop hooks would close what those threads still use.
+            if not shutdown.parked:
+                logger.error("Ending without {}: not done within drain_timeout.", ", ".join(late))
+            shutdown.request(0, exit_code=EXIT_DRAIN_MISSED)
+        else:
+            run_stop_hooks(app._process_stop, context)
+        runtime.board.publish(_refusal_report(shutdown.refusal) if shutdown.refusal else self._report())
+        return shutdown.exit_code
+
+    def _wait_for(self, threads: list[threading.Thread]) -> None:
+        """Keeps the board fresh until they are done, or past the deadline."""
+        shutdown = self._runtime.shutdown
+        for thread in threads:
+            while thread.is_alive() and thread not in shutdown.parked:
+                # Only where the kernel has no parent-death signal can it come to this.
+                if os.getppid() != self._parent:
+                    os._exit(EXIT_CRASHED)
+                if time.monotonic() > shutdown.deadline + _GRACE_S:
+                    return
+                self._runtime.board.beat(time.monotonic_ns())
+                self._runtime.board.publish(self._report())
+                self._notice_idle_consumers()
+                thread.join(_TICK_S)
+
+    def _report(self) -> Report:
+        runtime = self._runtime
+        assignments = list(runtime.assignments.values())
+        self._has_joined |= bool(assignments)
+        partitions = defaultdict(list)
+        for topic, number in sorted(each for assignment in assignments for each in assignment):
+            partitions[topic].append(number)
+        if runtime.shutdown.requested:
+            state = "draining"
+        elif runtime.cluster.in_trouble:
+            state = "waiting"
+        else:
+            state = "running" if assignments else "joining"
+        return Report(state, self._has_joined, partitions, runtime.resets, runtime.problems.current())
+
+    def _notice_idle_consumers(self) -> None:
+        runtime, settings = self._runtime, self._runtime.settings
+        counts = [topic.partitions for topic in list(runtime.cluster.topics.values())]
+        if runtime.slot or len(counts) < len(runtime.program.routes) or sum(counts) == self._partitions_seen:
+            return
+        self._partitions_seen = sum(counts)
+        consumers = int(settings.procs) * settings.consumers
+        if consumers > sum(counts):
+            logger.warning(
+                "There are more consumers ({}) than partitions ({}), so at least {} will be idle. {}",
+                consumers,
+                sum(counts),
+                consumers - sum(counts),
+                "Scheme 2 can keep many threads busy on one partition."
+                if settings.scheme == 1
+                else "Fewer procs or fetchers with more threads would use them all.",
+            )

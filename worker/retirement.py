@@ -1,0 +1,64 @@
+"""Takes static ids that nobody will use again out of their group.
+
+Such an id keeps its partitions until its session expires, and there is no admin call to remove it. So
+we join with it, commit what its journals know, and leave.
+"""
+
+import threading
+import time
+from collections.abc import Callable
+
+from loguru import logger
+
+from kafkasup.shared.client_settings import session_timeout_s
+from kafkasup.shared.rundir import RunDir
+from kafkasup.shared.settings import Settings
+from kafkasup.worker import metadata
+from kafkasup.worker.journal import journal_folder, recover
+from kafkasup.worker.member import Member, PartitionId
+from kafkasup.worker.membership import Membership
+
+
+def start_retiring(settings: Settings, run_dir: RunDir, stranded: list[Membership]) -> list[threading.Thread]:
+    """All at once, because the rebalance that the first leave starts waits for the other ids to show up."""
+    threads = [
+        threading.Thread(target=_retire, args=(settings, run_dir, each), name="retire", daemon=True)
+        for each in stranded
+    ]
+    for thread in threads:
+        thread.start()
+    return threads
+
+
+def _retire(settings: Settings, run_dir: RunDir, membership: Membership) -> None:
+    deadline = time.monotonic() + session_timeout_s(settings)
+    listener = _BeforeHandOver(lambda partitions: _commit_journals(member, run_dir, partitions))
+    member = Member(membership.config(settings), membership.topics, listener)
+    if member.leave(deadline):
+        logger.info("Retired member {}, which is no longer used.", membership.id)
+    member.close()
+    # If we could not get in, its session has run out meanwhile.
+    membership.forget(run_dir)
+
+
+def _commit_journals(member: Member, run_dir: RunDir, partitions: list[PartitionId]) -> None:
+    offsets = {}
+    for which, (_, commit) in member.committed(partitions, 2).items():
+        if commit is not None and (later := recover(journal_folder(run_dir, *which), commit)) != commit:
+            offsets[which] = later.progress.commit_point, metadata.encode(later)
+    if offsets:
+        member.commit(offsets)
+
+
+class _BeforeHandOver:
+    """Acts in the revoke that the leave brings, where no rebalance can come between it and its commit."""
+
+    def __init__(self, act: Callable[[list[PartitionId]], None]) -> None:
+        self._act = act
+
+    def assigned(self, partitions: list[PartitionId]) -> None:
+        pass
+
+    def released(self, partitions: list[PartitionId], *, lost: bool) -> None:
+        if partitions and not lost:
+            self._act(partitions)

@@ -1,0 +1,36 @@
+"""What all threads of one worker share."""
+
+import threading
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+
+from kafkasup.shared.board import Board
+from kafkasup.shared.rundir import RunDir
+from kafkasup.shared.settings import Settings
+from kafkasup.worker.cluster import Cluster
+from kafkasup.worker.loader import Program
+from kafkasup.worker.member import PartitionId
+from kafkasup.worker.problems import Problems
+from kafkasup.worker.shutdown import Shutdown
+
+
+@dataclass
+class Runtime:
+    settings: Settings
+    run_dir: RunDir
+    slot: int
+    program: Program
+    board: Board
+    cluster: Cluster
+    problems: Problems
+    shutdown: Shutdown
+    process_state: SimpleNamespace = field(default_factory=SimpleNamespace)
+    """What the user sees as `context.process`."""
+    assignments: dict[str, list[PartitionId]] = field(default_factory=dict)
+    """By member id, for those that are in the group. Each consumer replaces its own entry whole."""
+    resets: int = 0
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def count_reset(self) -> None:
+        with self._lock:
+            self.resets += 1

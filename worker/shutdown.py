@@ -1,0 +1,41 @@
+"""Whether the worker is ending, and by when. Plain attributes, so that a signal handler may set them."""
+
+import threading
+import time
+from typing import NoReturn
+
+from kafkasup.shared.errors import EXIT_MISCONFIGURED, Misconfigured
+
+
+class Shutdown:
+    def __init__(self) -> None:
+        self.requested = False
+        self.deadline = float("inf")
+        """When running handlers must have ended."""
+        self.leave_group = False
+        """Otherwise the slot's next process takes the membership over."""
+        self.exit_code = 0
+        self.refusal: Misconfigured | None = None
+        self.parked: set[threading.Thread] = set()
+
+    def request(self, drain_s: float, *, leave_group: bool = False, exit_code: int = 0) -> None:
+        self.deadline = min(self.deadline, time.monotonic() + drain_s)
+        self.leave_group |= leave_group
+        self.exit_code = self.exit_code or exit_code
+        self.requested = True
+
+    def refuse(self, refusal: Misconfigured, drain_s: float) -> None:
+        self.refusal = self.refusal or refusal
+        self.request(drain_s, exit_code=EXIT_MISCONFIGURED)
+
+    def sleep(self, seconds: float) -> None:
+        """Returns early once the worker is ending."""
+        until = time.monotonic() + seconds
+        while not self.requested and (left := until - time.monotonic()) > 0:
+            time.sleep(min(left, 0.1))
+
+    def park(self) -> NoReturn:
+        """For a thread that must not go on, and has nothing left for the process to wait for."""
+        self.parked.add(threading.current_thread())
+        while True:
+            time.sleep(60)
