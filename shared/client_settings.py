@@ -66,6 +66,7 @@ def common_config(settings: Settings) -> dict[str, str | int | bool]:
         "reconnect.backoff.max.ms": 2000,
         **settings.client,
         "bootstrap.servers": ",".join(settings.brokers),
+        "auto.offset.reset": "error",  # See reset_policy.
     }
 
 
@@ -101,7 +102,6 @@ def consumer_config(settings: Settings) -> dict[str, str | int | bool]:
         "enable.auto.commit": False,
         "enable.auto.offset.store": False,
         "enable.partition.eof": True,
-        "auto.offset.reset": "error",
     }
 
 

@@ -31,6 +31,8 @@ def load_settings(
             f"group is not set. Pass --group, set KAFKASUP_GROUP or put it in {CONFIG_FILE}, "
             "which `kafkasup init` writes."
         )
+    if not settings.brokers:
+        raise Misconfigured("brokers is empty. Name at least one, as HOST:PORT.")
     if settings.scheme == 1 and settings.fetchers > 1:
         raise Misconfigured("fetchers applies to scheme 2. In scheme 1 every thread fetches for itself.")
     if settings.cpus and not settings.pin:

@@ -50,8 +50,14 @@ class Cluster:
         self.topics: dict[str, Topic] = {}
         """The latest word on each topic that has been seen to exist."""
         self.in_trouble = False
-        config: dict[str, Any] = {"logger": quiet_logger("kafka.admin"), "error_cb": self._on_error}
-        self.admin = AdminClient({**common_config(settings), **config, "allow.auto.create.topics": False})
+        config: dict[str, Any] = {
+            "logger": quiet_logger("kafka.admin"),
+            "error_cb": self._on_error,
+            "allow.auto.create.topics": False,
+            # Otherwise it remembers for 15 minutes that a partition has no leader, or does not exist.
+            "metadata.max.age.ms": 2000,
+        }
+        self.admin = AdminClient(common_config(settings) | config)
 
     def watch(self, shutdown: Shutdown) -> None:
         """Runs until the worker ends."""

@@ -20,6 +20,7 @@ from kafkasup.worker.member import Member, MemberBroken, PartitionId, label
 from kafkasup.worker.membership import Membership
 from kafkasup.worker.partition import Partition
 from kafkasup.worker.runtime import Runtime
+from kafkasup.worker.takeover import TakeoverCheck
 
 _ANSWER_WAIT_S = 0.005
 """A callback does not end a wait for records, so waits are short while the broker owes an answer."""
@@ -45,7 +46,9 @@ class Engine:
         self._rebalanced = False
         self._must_rejoin = False
         self._refusal: tuple[str, float] | None = None
-        membership.record(runtime.run_dir)
+        self._must_leave = False
+        takes_over = membership.record(runtime.run_dir)
+        self._takeover = TakeoverCheck(runtime.cluster, settings.group) if takes_over else None
         self._member = Member(membership.config(settings), membership.topics, self)
         limit = Load(
             max(settings.buffer_records // settings.consumers, 1),
@@ -64,7 +67,7 @@ class Engine:
             while not (shutdown.requested or self._must_rejoin):
                 wait_s = self._turn(wait_s)
             self._drain()
-            if shutdown.leave_group:
+            if shutdown.leave_group or self._must_leave:
                 left = self._member.leave(time.monotonic() + _LEAVE_S)
         finally:
             # Empty, unless we are here by an exception. Then the journals carry the progress over.
@@ -150,6 +153,11 @@ class Engine:
     def _check_footing(self, now: float) -> None:
         if self._refusal is not None and now > self._refusal[1]:
             raise Misconfigured(self._refusal[0])
+        if self._takeover and self._member.joined and (orphans := self._takeover.finds_orphans(now)) is not None:
+            self._takeover = None
+            if orphans:
+                logger.info("Some partitions have no owner. Leaving and joining again, to start a rebalance.")
+                self._must_rejoin = self._must_leave = True
         topics = self._runtime.cluster.topics
         for partition in self._partitions.values():
             if partition.displaced:
@@ -170,11 +178,12 @@ class Engine:
             self._claims.wanted.pop(which, None)
         if held := [self._partitions[which] for which in partitions if which in self._partitions]:
             names = ", ".join(label(partition.id) for partition in held)
+            self._dispatcher.close(held)
             if lost:
                 logger.warning("Lost {}: the group no longer counted this member in.", names)
+            else:
+                logger.info("Handing over {}.", names)
             self._release(held, commit=not lost)
-            if not lost:
-                logger.info("Handed over {}.", names)
 
     def _release(self, partitions: list[Partition], *, commit: bool) -> None:
         """Drop what is queued and wait for what runs. Even after a loss: they may come straight back."""

@@ -28,10 +28,12 @@ class Membership(msgspec.Struct, frozen=True):
             config |= {"group.instance.id": self.id, "partition.assignment.strategy": self.assignor}
         return config
 
-    def record(self, run_dir: RunDir) -> None:
-        """Call before joining."""
-        if self.assignor:
+    def record(self, run_dir: RunDir) -> bool:
+        """Call before joining. Returns whether the id may be in the group already."""
+        known = self._path(run_dir).exists()
+        if self.assignor and not known:
             write_whole(self._path(run_dir), msgspec.json.encode(self))
+        return known
 
     def forget(self, run_dir: RunDir) -> None:
         self._path(run_dir).unlink(missing_ok=True)

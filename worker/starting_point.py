@@ -25,8 +25,9 @@ def starting_point(
     """`first` and `end` bound the log. `cut_at` is where the client saw it truncated, if it did."""
     if stored is not None and not remade:
         offset = stored.commit_point
-        if cut_at is not None and first <= cut_at < offset and policy != "error":
-            return Start(Progress(cut_at), f"its log was cut back from {offset} to {cut_at}; 0 offsets skipped")
+        if cut_at is not None and first <= cut_at < offset:
+            cause = f"its log was cut back from {offset} to {cut_at}"
+            return Start(None, cause) if policy == "error" else Start(Progress(cut_at), f"{cause}; 0 offsets skipped")
         if first <= offset <= end:
             # Finished offsets past the end belong to records that are gone. New ones will reuse them.
             return Start(stored if stored.frontier <= end and cut_at is None else Progress(offset))

@@ -18,13 +18,13 @@ class Kafka:
     def __init__(self, broker):
         self.broker = broker
         self.config = {"bootstrap.servers": broker.address, "log_level": 2, "reconnect.backoff.max.ms": 500}
-        self.admin = AdminClient(self.config)
+        self.admin = AdminClient(self.config | {"metadata.max.age.ms": 1000})
 
     def create_topic(self, partitions, name=None, **config):
         name = name or unique("topic")
         config = {key.replace("_", "."): value for key, value in config.items()}
         self.admin.create_topics([NewTopic(name, partitions, config=config)])[name].result()
-        wait_until(lambda: self._try_ends(name, partitions), f"{name} has leaders")
+        wait_until(lambda: self.try_ends(name, partitions), f"{name} has leaders")
         return name
 
     def delete_topic(self, name):
@@ -32,7 +32,12 @@ class Kafka:
         wait_until(lambda: name not in self.admin.list_topics(timeout=10).topics, f"{name} is gone")
 
     def producer(self, **config):
-        defaults = {"enable.idempotence": True, "message.max.bytes": 4 << 20, "linger.ms": 5}
+        defaults = {
+            "enable.idempotence": True,
+            "message.max.bytes": 4 << 20,
+            "linger.ms": 5,
+            "queue.buffering.max.kbytes": 2 << 20,
+        }
         return Producer(self.config | defaults | config)
 
     def produce(self, topic, records, producer=None):
@@ -45,7 +50,7 @@ class Kafka:
         for record in records:
             if isinstance(record.get("value"), dict):
                 record = record | {"value": json.dumps(record["value"])}
-            while len(producer) > 200 and len(record.get("value") or "") > 100_000 or len(producer) > 50_000:
+            while len(producer) > 50_000:
                 producer.poll(0.05)
             producer.produce(topic, **record, on_delivery=lambda error, sent: delivered.append(error or _id(sent)))
         assert producer.flush(120) == 0
@@ -65,7 +70,10 @@ class Kafka:
 
     def sample_commits(self, group):
         """In the form that the checkers take."""
-        committed = self.committed(group)
+        try:
+            committed = self.committed(group)
+        except KafkaException:  # The broker is starting.
+            return []
         return [(time.monotonic(), *partition, offset) for partition, offset in committed.items()]
 
     def set_offsets(self, group, offsets):
@@ -82,7 +90,7 @@ class Kafka:
         rows = [line.split() for line in printed.splitlines() if line.startswith(group)]
         return {(row[1], int(row[2])): int(row[5]) for row in rows}
 
-    def _try_ends(self, topic, partitions):
+    def try_ends(self, topic, partitions):
         try:
             return self.ends(topic, partitions)
         except KafkaException:

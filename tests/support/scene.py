@@ -19,14 +19,18 @@ class Scene:
     def __init__(self, kafka, folder):
         self.kafka = kafka
         self.folder = folder
-        self.group = unique("group")
-        self.history = promises.History(folder / "history")
         self.topics = []
         self.produced = []
-        self.commits = []
+        self.begin_again()
         self.supervisors = []
         shutil.copy(Path(__file__).with_name("recording_app.py"), folder)
         self.write_app("")
+
+    def begin_again(self):
+        """With a new group and an empty history, on the same records."""
+        self.group, self.commits = unique("group"), []
+        (self.folder / "history").unlink(missing_ok=True)
+        self.history = promises.History(self.folder / "history")
 
     def write_app(self, source):
         """app.py: the recording app, and then `source`."""

@@ -1,0 +1,82 @@
+"""A wrong address, topic, password or assignor never looks like an empty topic."""
+
+from confluent_kafka import Consumer
+
+from deploy.kafka.broker import LOGIN, free_ports
+from tests.support.kafka import unique
+from tests.support.scene import keyed
+from tests.support.supervisor import kafkasup
+from tests.support.waiting import wait_until
+
+
+def log_in(scene, password):
+    (scene.folder / "password").write_text(password + "\n")
+    flags = ["-b", scene.kafka.broker.sasl_address, "-X", "security.protocol=SASL_PLAINTEXT"]
+    flags += ["-X", "sasl.mechanism=PLAIN", "-X", "sasl.password=${file:password}"]
+    return scene.start(*flags, "--procs", 2, env={"KAFKASUP_CLIENT_SASL_USERNAME": LOGIN[0]})
+
+
+def test_a_wrong_address_is_named(scene):
+    address = f"127.0.0.1:{free_ports(1)[0]}"
+    supervisor = scene.start("-b", address, topics=["orders"])
+    supervisor.wait_for(lambda: f"Cannot reach Kafka at {address}" in supervisor.problems(), "a report")
+    assert "Connection refused" in supervisor.log()
+    table = kafkasup("status", "--run-dir", supervisor.run_dir, cwd=scene.folder).stdout
+    assert "waiting" in table
+    assert "Check the brokers setting" in table
+    assert supervisor.stop() == 0
+
+
+def test_a_missing_topic_is_named_with_the_nearest_and_read_once_it_exists(scene):
+    real = scene.topic(1)
+    supervisor = scene.start(topics=[real, real + "s"])
+    supervisor.wait_for_log(f"Topic {real}s does not exist. Did you mean '{real}'?")
+    scene.wait_finished(scene.produce(keyed(5, 5)))
+    supervisor.wait_for(lambda: supervisor.workers()[0]["state"] == "waiting", "status shows it")
+    scene.produce(keyed(5, 5), scene.topic(1, name=real + "s"))
+    scene.assert_promises()
+    supervisor.wait_running()
+    assert supervisor.problems() == ""
+
+
+def test_a_password_from_a_file_logs_in(scene):
+    scene.topic(2)
+    scene.produce(keyed(10, 10))
+    log_in(scene, LOGIN[1])
+    scene.assert_promises()
+
+
+def test_a_wrong_password_is_refused_and_not_logged(scene):
+    scene.topic(1)
+    password = unique("wrong")
+    supervisor = log_in(scene, password)
+    assert supervisor.wait() == 78
+    assert supervisor.log().count("refused the login") == 1
+    assert password not in supervisor.log()
+
+
+def test_a_group_with_an_eager_assignor_names_the_setting(scene):
+    topic = scene.topic(2)
+    other = Consumer(scene.kafka.config | {"group.id": scene.group, "partition.assignment.strategy": "range"})
+    try:
+        other.subscribe([topic])
+        wait_until(lambda: other.poll(0.1) or other.assignment(), "the eager member joins")
+        supervisor = scene.start()
+        assert supervisor.wait() == 78
+        assert "-X partition.assignment.strategy=range" in supervisor.log()
+    finally:
+        other.close()
+
+
+def test_a_copied_run_directory_is_named_as_the_cause_of_fencing(scene):
+    scene.topic(1)
+    first = scene.start()
+    first.wait_running()
+    (scene.folder / "run-b").mkdir()
+    (scene.folder / "run-b/identity.json").write_bytes((first.run_dir / "identity.json").read_bytes())
+    second = scene.start(host="b")
+    first.wait_for_log("Was the run directory copied")
+    second.kill()
+    scene.produce(keyed(20, 5))
+    scene.assert_promises()
+    assert first.workers()[0]["restarts"] == 0

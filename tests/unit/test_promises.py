@@ -1,0 +1,53 @@
+"""Each checker can fail."""
+
+import pytest
+
+from tests.support import promises
+from tests.support.promises import Run
+
+
+def run(offset, start, end, outcome="end", key="k", pid=1):
+    return Run("t", 0, offset, key, pid=pid, start=start, end=end, outcome=outcome)
+
+
+def test_no_loss():
+    produced, runs = [("t", 0, 0), ("t", 0, 1)], [run(0, 1, 2), run(1, 2, 3, "fail"), run(1, 4, 5)]
+    assert promises.lost(produced, runs, [(3, "t", 0, 1), (6, "t", 0, 2)]) == []
+    assert promises.lost(produced, runs, [(4, "t", 0, 2)]) == [("t", 0, 1)]
+    assert promises.lost(produced, runs[1:], [(9, "t", 0, 2)]) == [("t", 0, 0)]
+
+
+def test_commits_never_go_back():
+    assert promises.moved_back([(1, "t", 0, 5), (2, "t", 1, 1), (3, "t", 0, 5)]) == []
+    assert promises.moved_back([(1, "t", 0, 5), (2, "t", 0, 4)]) == [("t", 0, 5, 4)]
+
+
+@pytest.mark.parametrize(
+    ("runs", "broken"),
+    [
+        ([run(0, 1, 2, "fail"), run(0, 3, 4), run(1, 4, 5)], False),
+        ([run(0, 1, None, None), run(0, 3, 4, pid=2)], False),
+        ([run(0, 1, 3, key=None), run(1, 2, 4, key=None)], False),
+        ([run(0, 1, 3), run(1, 2, 4)], True),
+        ([run(1, 1, 2), run(0, 3, 4)], True),
+        ([run(0, 1, 2, "fail"), run(1, 3, 4)], True),
+        ([run(0, 1, None, None), run(0, 3, 4)], True),
+    ],
+)
+def test_order(runs, broken):
+    assert bool(promises.out_of_order(runs)) == broken
+
+
+def test_partition_order_covers_all_keys():
+    runs = [run(0, 1, 3, key="a"), run(1, 2, 4, key=None)]
+    assert promises.out_of_order(runs, "partition")
+    assert not promises.out_of_order(runs, "key")
+
+
+def test_clean_hand_over():
+    assert promises.run_again([run(0, 1, 2, "fail"), run(0, 3, 4)]) == {}
+    assert promises.run_again([run(0, 1, 2), run(0, 3, 4)]) == {("t", 0, 0): 1}
+
+
+def test_bounded():
+    assert promises.over_budget({1: 300, 2: 301}, 300) == {2: 301}

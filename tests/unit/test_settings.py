@@ -1,0 +1,104 @@
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from kafkasup.shared.client_settings import consumer_config
+from kafkasup.shared.errors import Misconfigured
+from kafkasup.shared.settings import DECLARED, Settings
+from kafkasup.shared.sources import find_run_dir, load_settings
+from kafkasup.supervisor.scaffold import config_text
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def load(toml='group = "g"', flags=None, client=(), **environ):
+    Path("kafkasup.toml").write_bytes(toml.encode())
+    return load_settings(flags or {}, client, None, environ)
+
+
+def test_a_flag_beats_a_variable_which_beats_the_file():
+    settings = load(
+        'group = "g"\nthreads = 1\nprocs = 1\nscheme = 1\n[client]\na.b = 1\n"c.d" = true\ne = "file"\nf = "file"',
+        {"threads": "3"},
+        ["f=flag=1"],
+        KAFKASUP_THREADS="2",
+        KAFKASUP_PROCS="2",
+        KAFKASUP_CLIENT_E="variable",
+        KAFKASUP_CLIENT_F="variable",
+        KAFKASUP_SERVICE_HOST="made by Kubernetes",
+    )
+    assert (settings.threads, settings.procs, settings.scheme) == (3, 2, 1)
+    assert settings.client == {"a.b": "1", "c.d": "true", "e": "variable", "f": "flag=1"}
+
+
+def test_a_file_saved_on_windows_and_typed_like_the_flags_reads_the_same():
+    plain = load('group = "g"\ntopics = ["a", "b"]\ndrain_timeout = 5\nbuffer_bytes = "64MB"\ncpus = [0, 1, 2]')
+    typed = '\ufeffgroup = "g"\r\ntopic = "a, b"\r\ndrain-timeout = "5"\r\nbuffer-bytes = "64 MiB"\r\ncpus = "0-2"\r\n'
+    assert load(typed) == plain
+    assert plain.buffer_bytes == 64 << 20
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"toml": "threds = 4"}, "'threds' in kafkasup.toml is not a setting. Did you mean 'threads'?"),
+        ({"toml": "session.timeout.ms = 4"}, "go under [client]"),
+        ({"toml": "threads = "}, "Cannot read kafkasup.toml as TOML"),
+        ({"toml": "threads = true"}, "threads (from kafkasup.toml) must be a whole number"),
+        ({"toml": "topics = [true, {a = 1}]"}, "topics (from kafkasup.toml) must be"),
+        ({"toml": 'group = "g"\nbrokers = []'}, "brokers is empty"),
+        ({"toml": ""}, "group is not set"),
+        ({"KAFKASUP_THREDS": "4"}, "Did you mean 'KAFKASUP_THREADS'?"),
+        ({"KAFKASUP_PROCS": "0"}, "procs (from KAFKASUP_PROCS) must be auto or a whole number from 1 to 1024"),
+        ({"KAFKASUP_CONFIG": "missing.toml"}, "Cannot read missing.toml"),
+        ({"flags": {"order": "partitions"}}, "Did you mean 'partition'?"),
+        ({"flags": {"fetchers": "4"}}, "from 1 to 3, not '4'"),
+        ({"flags": {"drain_timeout": "nan"}}, "a number of seconds"),
+        ({"flags": {"brokers": "kafka:90920"}}, "HOST:PORT"),
+        ({"flags": {"cpus": "3-1"}}, "a CPU list"),
+        ({"flags": {"app": "app.py"}}, "MODULE:NAME"),
+        ({"flags": {"scheme": "1", "fetchers": "2"}}, "fetchers applies to scheme 2"),
+        ({"client": ["enable.auto.commit=true"]}, "commits a record only once it is finished"),
+        ({"client": ["group.id=x"]}, "Use the group setting"),
+        ({"client": ["auto.offset.reset=first"]}, "earliest, latest or error"),
+        ({"client": ["sasl.password=${env:UNSET}"]}, "UNSET, which is not set"),
+        ({"client": ["hunter2"]}, "NAME=VALUE"),
+    ],
+)
+def test_a_wrong_setting_is_named(given, message):
+    with pytest.raises(Misconfigured, match=re.escape(message)) as refusal:
+        load(**given)
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_the_run_directory_follows_its_file(tmp_path):
+    (tmp_path / "etc").mkdir()
+    (tmp_path / "etc/shop.toml").write_text('run_dir = "run"')
+    assert find_run_dir(None, tmp_path / "etc/shop.toml", {}) == tmp_path / "etc/run"
+
+
+def test_the_file_from_init_shows_the_true_defaults():
+    uncommented = re.sub(r"(?m)^# (\w+ = )", r"\1", config_text())
+    assert all(f"\n{name} = " in uncommented for name in DECLARED)
+    assert load(uncommented) == load(config_text()) == Settings(group="my-app")
+
+
+def test_consumers_share_one_prefetch_budget():
+    one = Settings(group="g")
+    many = replace(one, scheme=1, threads=32)
+    for name in ("queued.max.messages.kbytes", "fetch.max.bytes"):
+        assert consumer_config(many)[name] * 32 == consumer_config(one)[name]
+
+
+def test_the_manual_lists_each_setting_as_declared():
+    manual = (Path(__file__).parents[2] / "docs/settings.md").read_text()
+    rows = [
+        f"| `{each.name}` | {f'`{each.default}`'.replace('True', 'true') if each.default else ''} | {each.help} |"
+        for each in DECLARED.values()
+    ]
+    assert "\n".join(rows) in manual, "\n" + "\n".join(rows)

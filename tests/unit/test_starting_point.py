@@ -1,0 +1,30 @@
+import pytest
+
+from kafkasup.worker.progress import Progress
+from kafkasup.worker.starting_point import starting_point
+
+AHEAD = Progress(60, (20, 55))
+
+
+@pytest.mark.parametrize(
+    ("stored", "log", "policy", "news", "start", "reset"),
+    [
+        (None, (5, 90), "earliest", {}, Progress(5), ""),
+        (None, (0, 0), "latest", {}, Progress(0), ""),
+        (None, (5, 90), "latest", {}, Progress(90), "85 offsets skipped"),
+        (None, (5, 90), "error", {}, None, "no offset"),
+        (AHEAD, (0, 90), "error", {}, AHEAD, ""),
+        (AHEAD, (0, 40), "earliest", {}, Progress(20), ""),
+        (AHEAD, (30, 90), "earliest", {}, Progress(60, (55,)), "10 offsets skipped"),
+        (AHEAD, (30, 90), "latest", {}, Progress(90), "70 offsets skipped"),
+        (AHEAD, (0, 10), "earliest", {}, Progress(0), "past the end"),
+        (AHEAD, (0, 90), "latest", {"remade": True}, Progress(0), "made again"),
+        (AHEAD, (0, 90), "earliest", {"cut_at": 15}, Progress(15), "cut back from 20 to 15"),
+        (AHEAD, (0, 90), "earliest", {"cut_at": 40}, Progress(20), ""),
+        (AHEAD, (0, 90), "error", {"cut_at": 15}, None, "cut back"),
+    ],
+)
+def test_starting_point(stored, log, policy, news, start, reset):
+    found = starting_point(stored, first=log[0], end=log[1], policy=policy, **news)
+    assert found.progress == start
+    assert reset in found.reset if reset else not found.reset

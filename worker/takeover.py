@@ -1,0 +1,39 @@
+"""Finds partitions that a takeover left with no owner.
+
+Taking over a static id brings no rebalance, even when one is owed: the old process may have died half-way
+through a cooperative hand-over, or the topic may have grown meanwhile. Nobody would ever read those partitions.
+"""
+
+from concurrent.futures import Future
+from typing import Any
+
+from confluent_kafka import ConsumerGroupState
+
+from kafkasup.worker.cluster import Cluster
+
+_RETRY_S = 5
+
+
+class TakeoverCheck:
+    def __init__(self, cluster: Cluster, group: str) -> None:
+        self._cluster = cluster
+        self._group = group
+        self._asked: Future[Any] | None = None
+        self._next_try = 0.0
+
+    def finds_orphans(self, now: float) -> bool | None:
+        """Call once joined, until it answers. Never blocks."""
+        if self._asked is None and now >= self._next_try:
+            self._asked = self._cluster.admin.describe_consumer_groups([self._group], request_timeout=5)[self._group]
+        if self._asked is None or not self._asked.done():
+            return None
+        asked, self._asked, self._next_try = self._asked, None, now + _RETRY_S
+        if asked.exception() is not None:
+            return None
+        group = asked.result()
+        owned = {
+            (each.topic, each.partition) for member in group.members for each in member.assignment.topic_partitions
+        }
+        topics = list(self._cluster.topics.items())
+        existing = {(name, number) for name, topic in topics for number in range(topic.partitions)}
+        return group.state == ConsumerGroupState.STABLE and not existing <= owned
