@@ -80,14 +80,16 @@ class Engine:
     def _turn(self, wait_s: float) -> float:
         # Fetching comes first: after a long handler it tells of a loss before anything is committed.
         self._fetch(wait_s)
+        now = time.monotonic()
+        self._check_footing(now)
+        if self._must_rejoin or not self._member.joined or (self._takeover and self._takeover.holds_work_back(now)):
+            return _ANSWER_WAIT_S
         # A commit in flight may be for an earlier assignment of a partition that is now wanted again.
         if self._claims.wanted and not self._commits.in_flight:
             for partition in self._claims.try_now():
                 self._partitions[partition.id] = partition
                 self._commits.hurry()
-        now = time.monotonic()
         self._commits.tick(now, self._partitions.values())
-        self._check_footing(now)
         self._intake.resume_those_with_room(now)
         confirmed = [partition for partition in self._partitions.values() if partition.committed is not None]
         wait_s = self._dispatcher.work(confirmed)
@@ -185,13 +187,13 @@ class Engine:
                 logger.info("Handing over {}.", names)
             self._release(held, commit=not lost)
 
-    def _release(self, partitions: list[Partition], *, commit: bool) -> None:
+    def _release(self, partitions: list[Partition], *, commit: bool, deadline: float = float("inf")) -> None:
         """Drop what is queued and wait for what runs. Even after a loss: they may come straight back."""
         settings, shutdown = self._runtime.settings, self._runtime.shutdown
         self._dispatcher.close(partitions)
         # The group waits for a revoke no longer than max.poll.interval.ms.
         patience_s = min(settings.drain_timeout, 0.8 * client_settings.max_poll_interval_s(settings))
-        deadline = time.monotonic() + patience_s
+        deadline = min(deadline, time.monotonic() + patience_s)
         while _running(partitions) and time.monotonic() < min(deadline, shutdown.deadline):
             time.sleep(0.002)
         if missed := _running(partitions):
@@ -223,7 +225,7 @@ class Engine:
                 self._commits.hurry(within_s=0.02)
             self._commits.tick(time.monotonic(), partitions)
             self._fetch(_ANSWER_WAIT_S)
-        self._release(list(partitions), commit=True)
+        self._release(list(partitions), commit=True, deadline=deadline)
 
 
 def _running(partitions: list[Partition]) -> list[Partition]:

@@ -3,6 +3,7 @@
 Each returns its violations, so an empty list is a pass.
 """
 
+import itertools
 import json
 import math
 from collections import Counter, defaultdict
@@ -97,7 +98,7 @@ def out_of_order(runs, order="key"):
     return [
         (before, after)
         for lane in lanes.values()
-        for before, after in zip(lane, lane[1:], strict=False)
+        for before, after in itertools.pairwise(lane)
         if (after.start < before.end if before.end is not None else after.pid == before.pid)
         or after.offset < before.offset
         or (after.offset > before.offset and before.outcome != "end")
