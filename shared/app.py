@@ -1,12 +1,13 @@
 """The user's side: handlers, hooks and what they are given."""
 
 import inspect
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Exceptions = type[BaseException] | Iterable[type[BaseException]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +29,7 @@ class UserFunction:
     call: Callable[..., Any]
     name: str
     wants_context: bool
+    no_retry: tuple[type[BaseException], ...] = ()
 
 
 def _checked(function: Callable[..., Any], *arguments: str) -> UserFunction:
@@ -63,16 +65,21 @@ class App:
         self._thread_start: list[UserFunction] = []
         self._thread_stop: list[UserFunction] = []
 
-    def handler(self, *topics: str) -> Callable[[Function], Function]:
+    def handler(self, *topics: str, no_retry: Exceptions = ()) -> Callable[[Function], Function]:
         """Call the function for each record of `topics`, or of the `topics` setting if none is named.
 
         It takes `(record)` or `(record, context)`. Returning finishes the record; raising does not.
+        An exception of a class in `no_retry` makes that attempt the last.
         """
         if not all(isinstance(topic, str) for topic in topics):
             raise TypeError('handler() takes topic names, as in @app.handler("orders", "refunds").')
 
+        classes = (no_retry,) if isinstance(no_retry, type) else tuple(no_retry)
+        if not all(isinstance(each, type) and issubclass(each, BaseException) for each in classes):
+            raise TypeError("no_retry takes exception classes, as in no_retry=(ValueError, KeyError).")
+
         def register(function: Function) -> Function:
-            self._handlers.append((_checked(function, "record"), topics))
+            self._handlers.append((replace(_checked(function, "record"), no_retry=classes), topics))
             return function
 
         return register

@@ -5,6 +5,8 @@ Each process has its own files and each word has one writer, so there is no lock
 
 import os
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -17,14 +19,15 @@ _HEARTBEAT_NS = FIRST_WORD
 
 # The row of one handler thread.
 _ROW_WORDS = 8
-PROCESSED, FAILED = range(2)
+PROCESSED, FAILED, TOKEN, RUNNING = range(4)
+"""RUNNING is the offset in the handler plus one, or zero. TOKEN is that of its partition's assignment."""
 
 
 class Report(msgspec.Struct):
     state: str = "starting"
     has_joined: bool = False
     partitions: dict[str, list[int]] = msgspec.field(default_factory=dict)
-    resets: int = 0
+    counts: dict[str, int] = msgspec.field(default_factory=dict)
     problems: list[str] = msgspec.field(default_factory=list)
     refusal: str = ""
     """Why the worker exits with the code for wrong settings."""
@@ -54,6 +57,15 @@ class Board:
             self._published = data
 
 
+class Call(NamedTuple):
+    """One call of a handler. `failed_before` tells it from the same thread's next try of that record."""
+
+    thread: int
+    token: int
+    offset: int
+    failed_before: int
+
+
 @dataclass(frozen=True)
 class Reading:
     heartbeat_ns: int = 0
@@ -62,6 +74,14 @@ class Reading:
 
     def total(self, column: int) -> int:
         return sum(row[column] for row in self.rows)
+
+    def calls(self) -> list[Call]:
+        return [Call(n, row[TOKEN], row[RUNNING] - 1, row[FAILED]) for n, row in enumerate(self.rows) if row[RUNNING]]
+
+
+def stacks_path(run_dir: RunDir, pid: int) -> Path:
+    """Where the process dumps its threads' stacks, on SIGUSR1 or when it crashes."""
+    return run_dir.boards / f"{pid}.stacks"
 
 
 def read_board(run_dir: RunDir, pid: int) -> Reading:
@@ -78,5 +98,5 @@ def read_board(run_dir: RunDir, pid: int) -> Reading:
 def remove_boards(run_dir: RunDir, pid: int | None = None) -> None:
     """The files of one dead process, or of all."""
     for path in run_dir.boards.iterdir():
-        if pid is None or path.stem == str(pid):
+        if pid is None or path.name.partition(".")[0] == str(pid):
             path.unlink(missing_ok=True)

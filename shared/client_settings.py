@@ -3,6 +3,8 @@
 from kafkasup.shared.errors import Misconfigured
 from kafkasup.shared.settings import Settings
 
+DEFAULT_HANDLER_TIMEOUT_S = 240
+
 _COMMITS = "kafkasup commits a record only once it is finished. Set the pace with commit_interval."
 _OURS = {
     "bootstrap.servers": "Use the brokers setting (-b).",
@@ -31,6 +33,11 @@ def check_client_settings(settings: Settings) -> None:
     reset_policy(settings)
     batch_records(settings)
     session_timeout_s(settings)
+    if settings.scheme == 1 and handler_timeout_s(settings) >= max_poll_interval_s(settings):
+        raise Misconfigured(
+            f"handler_timeout ({settings.handler_timeout:g} s) must be below max.poll.interval.ms in scheme 1, "
+            "where a thread cannot poll while its handler runs. Change either, or leave one unset."
+        )
 
 
 def reset_policy(settings: Settings) -> str:
@@ -47,7 +54,13 @@ def batch_records(settings: Settings) -> int:
 
 
 def max_poll_interval_s(settings: Settings) -> float:
-    return _number(settings, "max.poll.interval.ms", 300_000) / 1000
+    needed_s = 1.25 * (settings.handler_timeout or 0) if settings.scheme == 1 else 0
+    return _number(settings, "max.poll.interval.ms", round(min(max(300, needed_s), 86400) * 1000)) / 1000
+
+
+def handler_timeout_s(settings: Settings) -> float:
+    allowed_s = 0.8 * max_poll_interval_s(settings) if settings.scheme == 1 else float("inf")
+    return settings.handler_timeout or min(DEFAULT_HANDLER_TIMEOUT_S, allowed_s)
 
 
 def session_timeout_s(settings: Settings) -> float:
@@ -83,6 +96,7 @@ def consumer_config(settings: Settings) -> dict[str, str | int | bool]:
         "message.max.bytes": max(min(fetch_bytes, 1_000_000), 1000),
         # By default a full queue delays the next fetch for 1 s, however soon it drains.
         "fetch.queue.backoff.ms": 10,
+        "max.poll.interval.ms": round(max_poll_interval_s(settings) * 1000),
         # A resumed partition waits for the fetch that is already parked at the broker.
         "fetch.wait.max.ms": 100,
         # By default a new topic or partition goes unnoticed for up to five minutes.
@@ -102,6 +116,21 @@ def consumer_config(settings: Settings) -> dict[str, str | int | bool]:
         "enable.auto.commit": False,
         "enable.auto.offset.store": False,
         "enable.partition.eof": True,
+    }
+
+
+def producer_config(settings: Settings) -> dict[str, str | int | bool]:
+    """For what must not be lost. The caller waits for each acknowledgement, and tries again itself."""
+    return {
+        "partitioner": "murmur2_random",  # As Java places keys.
+        "linger.ms": 0,
+        **common_config(settings),
+        "acks": "all",
+        "delivery.timeout.ms": 10_000,
+        "topic.metadata.propagation.max.ms": 5000,
+        # Sizes are the broker's to judge. With a record in each batch, one refusal fails no other.
+        "message.max.bytes": 1_000_000_000,
+        "batch.num.messages": 1,
     }
 
 

@@ -12,6 +12,10 @@ class Misconfigured(Exception):
     """A wrong setting or an app that cannot be loaded. Trying again would not help."""
 
 
+class Trouble(Exception):
+    """A command could not do its job just now. The message is a sentence for the user."""
+
+
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence that offers the closest known name, or "" when none is close."""
     matches = difflib.get_close_matches(name, list(known), n=1, cutoff=cutoff)

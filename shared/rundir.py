@@ -5,6 +5,7 @@ import os
 import re
 import secrets
 import socket
+import threading
 from functools import cache
 from pathlib import Path
 
@@ -26,34 +27,39 @@ class RunDir:
         self.socket = self.path / "control.sock"
         self.boards = self.path / "boards"
         self.journals = self.path / "journals"
+        self.deaths = self.path / "deaths"
         self.members = self.path / "members"
         self.locks = self.path / "locks"
         self._identity = self.path / "identity.json"
 
     def acquire(self) -> int:
-        """Prepare the directory and lock it for this supervisor. Returns the lock's descriptor."""
+        """Lock the directory for this supervisor. Returns the lock's descriptor."""
+        lock = self.prepare_and_lock("supervisor")
+        if lock is None:
+            owner = (self.locks / "supervisor").read_text().strip()
+            raise Misconfigured(
+                f"run_dir {self.path} is in use by the supervisor with pid {owner}. "
+                "Stop that one, or give this one its own --run-dir."
+            )
+        if not self._identity.exists():
+            host = re.sub(r"[^A-Za-z0-9_-]", "", socket.gethostname().partition(".")[0])[:40]
+            identity = _Identity(_VERSION, f"{host}-{secrets.token_hex(6)}")
+            write_whole(self._identity, msgspec.json.encode(identity), durable=True)
+        self.member_prefix()
+        return lock
+
+    def prepare_and_lock(self, name: str) -> int | None:
+        """Like `try_lock`, for a directory that may not exist yet."""
         try:
             if not self.path.exists():
                 self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
                 # A copy on another host would give both the same member ids.
                 (self.path / ".gitignore").write_text("*\n")
-            for folder in (self.boards, self.journals, self.members, self.locks):
+            for folder in (self.boards, self.journals, self.deaths, self.members, self.locks):
                 folder.mkdir(mode=0o700, exist_ok=True)
-            lock = self.try_lock("supervisor")
-            if lock is None:
-                owner = (self.locks / "supervisor").read_text().strip()
-                raise Misconfigured(
-                    f"run_dir {self.path} is in use by the supervisor with pid {owner}. "
-                    "Stop that one, or give this one its own --run-dir."
-                )
-            if not self._identity.exists():
-                host = re.sub(r"[^A-Za-z0-9_-]", "", socket.gethostname().partition(".")[0])[:40]
-                identity = _Identity(_VERSION, f"{host}-{secrets.token_hex(6)}")
-                write_whole(self._identity, msgspec.json.encode(identity), durable=True)
-            self.member_prefix()
+            return self.try_lock(name)
         except OSError as error:
             raise Misconfigured(f"run_dir {self.path} cannot be used: {error}") from None
-        return lock
 
     def try_lock(self, name: str) -> int | None:
         """A lock that the kernel frees when this process dies, and that a fork does not inherit."""
@@ -83,7 +89,7 @@ class RunDir:
 
 def write_whole(path: Path, data: bytes, *, durable: bool = False) -> None:
     """Readers see the old content or the new, even if the writer is killed half-way."""
-    partial = path.with_name(f"{path.name}.partial")
+    partial = path.with_name(f"{path.name}.{threading.get_native_id()}.partial")
     with partial.open("wb") as file:
         file.write(data)
         if durable:

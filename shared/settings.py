@@ -93,6 +93,7 @@ _PROCS = Kind(
     "auto or a whole number from 1 to 1024",
     lambda raw: "auto" if raw == "auto" else _count(1, 1024).parse(raw),
 )
+_TEMPLATE = Kind("NAME", "a topic name, in which {topic} may stand", _text(r"([A-Za-z0-9._-]|\{topic\}){1,249}"))
 _SCHEME = Kind("1|2", "1 or 2", _count(1, 2).parse)
 _SIZE = Kind("SIZE", "a size from 1MB to 16GB, such as 128MB", _size)
 _CPUS = Kind("LIST", "a CPU list such as 0-3,8", parse_cpu_list)
@@ -141,6 +142,16 @@ class Settings:
     order: Order = _setting(
         "key", _choice("key", "partition", "none"), "Which records run one after another, in offset order."
     )
+    attempts: int = _setting(3, _count(1, 10_000), "How often a record is tried before it is given up.")
+    on_failure: str = _setting(
+        "dead-letter",
+        _choice("dead-letter", "retry", "skip"),
+        "What follows the last attempt: a dead letter, retries for ever, or a line in the log.",
+    )
+    dead_letter_topic: str = _setting("{topic}-dlt", _TEMPLATE, "Where dead letters go. {topic} is the record's own.")
+    handler_timeout: float | None = _setting(
+        None, _seconds(0.1), "The longest that one call may take. 240, or less in scheme 1 if the client needs that."
+    )
     retry_backoff: float = _setting(0.1, _seconds(0.001), "The wait after a first failure. It doubles each time.")
     retry_backoff_max: float = _setting(30, _seconds(0.001), "The longest wait between two attempts.")
     drain_timeout: float = _setting(
@@ -160,6 +171,9 @@ class Settings:
     def consumers(self) -> int:
         """Group members in each worker."""
         return self.threads if self.scheme == 1 else self.fetchers
+
+    def dead_letter_topic_of(self, topic: str) -> str:
+        return self.dead_letter_topic.replace("{topic}", topic)
 
 
 DECLARED = {each.name: Declaration(each.name, *each.metadata["declared"]) for each in fields(Settings) if each.metadata}

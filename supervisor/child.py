@@ -60,12 +60,6 @@ def reap_strangers(ours: set[int]) -> None:
             os.waitpid(dead.si_pid, 0)
 
 
-def describe_exit(code: int) -> str:
-    if code >= 0:
-        return f"exit code {code}"
-    return signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
-
-
 def _live(body: Callable[[], int], cpus: list[int] | None, parent: int) -> None:
     code = EXIT_CRASHED
     try:

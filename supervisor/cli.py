@@ -1,6 +1,5 @@
 """The command line. Heavy imports wait until a command needs them."""
 
-import inspect
 import json
 import os
 import signal
@@ -10,9 +9,10 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from kafkasup.shared.errors import EXIT_MISCONFIGURED, Misconfigured
-from kafkasup.shared.settings import DECLARED, SWITCH, TOPIC, Declaration
-from kafkasup.shared.sources import CONFIG_FILE, find_run_dir, load_settings
+from kafkasup.shared.errors import EXIT_MISCONFIGURED, Misconfigured, Trouble
+from kafkasup.shared.settings import DECLARED, Settings
+from kafkasup.shared.sources import CONFIG_FILE, find_run_dir
+from kafkasup.supervisor.flags import ConfigOption, with_settings
 from kafkasup.supervisor.signals import HANDLED
 
 _EXIT_USAGE = 2
@@ -25,51 +25,37 @@ cli = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-ConfigOption = Annotated[
-    Path | None, typer.Option("--config", metavar="FILE", help=f"The settings file. Default: {CONFIG_FILE}.")
-]
+dlq = typer.Typer(help="Look at the group's dead letters, and run them again.", no_args_is_help=True)
+cli.add_typer(dlq, name="dlq")
+
 RunDirOption = Annotated[str | None, typer.Option("--run-dir", metavar="DIR", help="The supervisor's run directory.")]
-ClientOption = Annotated[
-    list[str] | None,
-    typer.Option("-X", metavar="NAME=VALUE", help="A setting of the Kafka client. Repeatable."),
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
+SinceOption = Annotated[
+    str | None, typer.Option("--since", metavar="TIME", help="Written at or after this ISO time, or one such as -2h.")
 ]
+UntilOption = Annotated[str | None, typer.Option("--until", metavar="TIME", help="Written before this time.")]
+ErrorOption = Annotated[
+    str | None, typer.Option("--error", metavar="TEXT", help="With this in the exception's class or message.")
+]
+KeyOption = Annotated[str | None, typer.Option("--key", metavar="KEY", help="With exactly this key.")]
+_ID_HELP = "A letter's id, TOPIC:PARTITION:OFFSET."
+_DLQ_SETTINGS = ("app", "brokers", "group", "topics", "dead_letter_topic", "run_dir")
 
 
-def start(*, client: ClientOption = None, config: ConfigOption = None, **flags: Any) -> None:
+@cli.command()
+@with_settings(DECLARED)
+def start(settings: Settings) -> None:
     """Start the workers and keep them running."""
     from kafkasup.shared.logs import set_up_logging
     from kafkasup.supervisor.parent import Parent
 
-    given = {name: value for name, value in flags.items() if value is not None}
-    settings = load_settings(given, client or [], config, os.environ)
     set_up_logging(settings.log_format, settings.log_level, None)
     raise typer.Exit(Parent(settings).run())
 
 
-def _parameter(setting: Declaration) -> inspect.Parameter:
-    """Values come in as text, so that flags, variables and TOML all meet the same checks."""
-    text = setting.help + (f" Default: {setting.default}." if setting.default else "")
-    annotation: Any
-    if setting.name == "app":
-        annotation = Annotated[str | None, typer.Argument(metavar="MODULE:NAME", help=text, show_default=False)]
-    elif setting.kind is SWITCH:
-        switch = typer.Option(f"{setting.flag}/--no-{setting.flag[2:]}", help=text, show_default=False)
-        annotation = Annotated[bool | None, switch]
-    else:
-        option = typer.Option(*filter(None, (setting.short, setting.flag)), metavar=setting.kind.metavar, help=text)
-        annotation = Annotated[list[str] | None, option] if setting.kind is TOPIC else Annotated[str | None, option]
-    return inspect.Parameter(setting.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-
-
-_parameters = [*map(_parameter, DECLARED.values()), *list(inspect.signature(start).parameters.values())[:-1]]
-start.__signature__ = inspect.Signature(_parameters)  # type: ignore[attr-defined]
-start.__annotations__ = {parameter.name: parameter.annotation for parameter in _parameters}
-cli.command()(start)
-
-
 @cli.command()
 def status(
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
+    as_json: JsonOption = False,
     run_dir: RunDirOption = None,
     config: ConfigOption = None,
 ) -> None:
@@ -107,15 +93,61 @@ def init() -> None:
     print(f"Name your topic in app.py and your brokers in {CONFIG_FILE}, then run: kafkasup start")
 
 
+@dlq.command("list")
+@with_settings(_DLQ_SETTINGS)
+def list_(
+    settings: Settings,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    error: ErrorOption = None,
+    key: KeyOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List dead letters, oldest first."""
+    from kafkasup.supervisor.dlq import list_letters, select
+
+    list_letters(settings, select(None, since, until, error, key), as_json=as_json)
+
+
+@dlq.command()
+@with_settings(_DLQ_SETTINGS, app_is_argument=False)
+def show(
+    settings: Settings,
+    ids: Annotated[list[str] | None, typer.Argument(metavar="ID", help=_ID_HELP, show_default=False)] = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    error: ErrorOption = None,
+    key: KeyOption = None,
+) -> None:
+    """Print dead letters whole, with their values and tracebacks."""
+    from kafkasup.supervisor.dlq import select, show_letters
+
+    show_letters(settings, select(ids, since, until, error, key))
+
+
+@dlq.command()
+@with_settings(_DLQ_SETTINGS)
+def replay(
+    settings: Settings,
+    ids: Annotated[list[str] | None, typer.Option("--id", metavar="ID", help=_ID_HELP + " Repeatable.")] = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    error: ErrorOption = None,
+    key: KeyOption = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would run.")] = False,
+) -> None:
+    """Run the app's handler on dead letters that have not been replayed yet."""
+    from kafkasup.supervisor.dlq import replay_letters, select
+
+    raise typer.Exit(0 if replay_letters(settings, select(ids, since, until, error, key), dry_run=dry_run) else 1)
+
+
 def _ask(run_dir: str | None, config: Path | None, command: str, *, wait_for_exit: bool = False) -> dict[str, Any]:
     from kafkasup.shared.rundir import RunDir
-    from kafkasup.supervisor.control import NotRunning, ask
+    from kafkasup.supervisor.control import ask
 
-    try:
-        socket = RunDir(find_run_dir(run_dir, config, os.environ)).socket
-        return ask(socket, {"command": command}, wait_for_exit=wait_for_exit)
-    except NotRunning as error:
-        _fail(str(error), 1)
+    socket = RunDir(find_run_dir(run_dir, config, os.environ)).socket
+    return ask(socket, {"command": command}, wait_for_exit=wait_for_exit)
 
 
 def _fail(message: str, code: int) -> NoReturn:
@@ -134,6 +166,8 @@ def main() -> None:
         cli(prog_name="kafkasup")
     except Misconfigured as error:
         _fail(str(error), EXIT_MISCONFIGURED)
+    except Trouble as error:
+        _fail(str(error), 1)
     except SystemExit as ending:
         # A misspelled flag is a wrong setting like any other, and no reason for systemd to try again.
         sys.exit(EXIT_MISCONFIGURED if is_start and ending.code == _EXIT_USAGE else ending.code)

@@ -9,14 +9,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from kafkasup.shared.errors import Trouble
+
 Request = dict[str, Any]
 
 _MAX_REQUEST_BYTES = 4096
 _MAX_CLIENTS = 64
-
-
-class NotRunning(Exception):
-    """No supervisor answers on that run directory."""
 
 
 class ControlServer:
@@ -92,7 +90,7 @@ class ControlServer:
 
 
 def ask(path: Path, request: Request, *, wait_for_exit: bool = False) -> Request:
-    """Raises NotRunning, with a sentence for the user."""
+    """Raises Trouble if no supervisor answers."""
     try:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(10)
@@ -105,8 +103,8 @@ def ask(path: Path, request: Request, *, wait_for_exit: bool = False) -> Request
                 connection.recv(1)
             return reply
     except (FileNotFoundError, ConnectionRefusedError):
-        raise NotRunning(f"No supervisor is running on {path.parent}. Is --run-dir or --config right?") from None
+        raise Trouble(f"No supervisor is running on {path.parent}. Is --run-dir or --config right?") from None
     except PermissionError:
-        raise NotRunning(f"Only the user who started the supervisor may open {path}.") from None
+        raise Trouble(f"Only the user who started the supervisor may open {path}.") from None
     except (OSError, ValueError) as error:
-        raise NotRunning(f"The supervisor on {path.parent} does not answer: {error}") from None
+        raise Trouble(f"The supervisor on {path.parent} does not answer: {error}") from None

@@ -1,5 +1,6 @@
 """The parent: one thread and one loop, which keeps a worker in every slot until it is told to stop."""
 
+import contextlib
 import dataclasses
 import os
 import selectors
@@ -8,14 +9,14 @@ import time
 
 from loguru import logger
 
-from kafkasup.shared.board import PROCESSED, Reading, read_board, remove_boards
+from kafkasup.shared.board import remove_boards
 from kafkasup.shared.errors import EXIT_DRAIN_MISSED, EXIT_MISCONFIGURED
 from kafkasup.shared.logs import set_up_logging
 from kafkasup.shared.rundir import RunDir
 from kafkasup.shared.settings import Settings
-from kafkasup.supervisor.child import Child, adopt_orphans, describe_exit, reap_strangers
+from kafkasup.supervisor.child import Child, adopt_orphans, reap_strangers
 from kafkasup.supervisor.control import ControlServer, Request
-from kafkasup.supervisor.plan import format_ranges, plan_workers
+from kafkasup.supervisor.plan import plan_workers
 from kafkasup.supervisor.signals import Signals
 from kafkasup.supervisor.slot import Slot
 
@@ -30,8 +31,9 @@ class Parent:
     def __init__(self, settings: Settings) -> None:
         """Raises Misconfigured."""
         self._run_dir = RunDir(settings.run_dir)
-        self._slots = [Slot(number, cpus) for number, cpus in enumerate(plan_workers(settings))]
-        self._settings = dataclasses.replace(settings, procs=len(self._slots))
+        shares = plan_workers(settings)
+        self._settings = dataclasses.replace(settings, procs=len(shares))
+        self._slots = [Slot(number, cpus, self._settings, self._run_dir) for number, cpus in enumerate(shares)]
         self._lock = self._run_dir.acquire()
         remove_boards(self._run_dir)
         self._retirers: dict[int, Child] = {}
@@ -64,12 +66,14 @@ class Parent:
         for number in self._run_dir.slots_with_members() - {slot.number for slot in self._slots}:
             self._retire(number)
         while self._kill_at is None:
+            for slot in self._slots:
+                slot.watch()
             self._wait_until(self._start_those_due())
         self._wind_down()
         self._control.unlink()
         os.close(self._lock)
         if self._exit_code == 0:
-            logger.info("Stopped after {} records.", sum(slot.processed for slot in self._slots))
+            logger.info("Stopped after {} records.", sum(slot.counts["processed"] for slot in self._slots))
         return self._exit_code
 
     def _wait_until(self, due: float) -> None:
@@ -82,18 +86,17 @@ class Parent:
         for slot in self._slots:
             if slot.worker is None and slot.due <= time.monotonic():
                 try:
-                    slot.worker = self._fork(slot.number, slot.cpus, retire=False)
+                    slot.fill(self._fork(slot.number, slot.cpus, retire=False))
                 except OSError as error:
-                    self._schedule_restart(slot, f"no process ({error})", lived_s=0, made_progress=False)
-                    continue
-                slot.restarts += slot.last_exit is not None
-                where = f" on CPUs {format_ranges(slot.cpus)}" if slot.cpus else ""
-                logger.info("Started slot {} as pid {}{}.", slot.number, slot.worker.pid, where)
+                    logger.error("Cannot start a process for slot {}: {}", slot.number, error)
+                    slot.due = time.monotonic() + 1
         return min((slot.due for slot in self._slots if slot.worker is None), default=float("inf"))
 
     def _retire(self, number: int) -> None:
         if number not in self._retirers:
-            self._retirers[number] = self._fork(number, None, retire=True)
+            # With no process to spare, the ids are left to expire.
+            with contextlib.suppress(OSError):
+                self._retirers[number] = self._fork(number, None, retire=True)
 
     def _fork(self, number: int, cpus: list[int] | None, *, retire: bool) -> Child:
         def body() -> int:
@@ -116,32 +119,25 @@ class Parent:
         reap_strangers({child.pid for child in self._children()})
 
     def _on_death(self, slot: Slot, worker: Child, code: int) -> None:
-        last = read_board(self._run_dir, worker.pid)
-        remove_boards(self._run_dir, worker.pid)
-        cause = _cause(code, last)
-        slot.bury(last, cause)
-        self._has_worked |= last.report.has_joined
-        if self._kill_at is not None:
+        stopping = self._kill_at is not None
+        last = slot.bury(worker, code, killed_to_stop=stopping and code == -signal.SIGKILL)
+        self._has_worked |= last.report.has_joined or any(each.read().report.has_joined for each in self._slots)
+        if stopping:
             if code not in (0, EXIT_DRAIN_MISSED, -signal.SIGTERM) and self._exit_code == 0:
-                logger.warning("Slot {} ended with {}.", slot.number, cause)
-        elif code == EXIT_MISCONFIGURED and last.report.refusal and not self._any_has_worked():
+                logger.warning("Slot {} ended with {}.", slot.number, slot.last_exit)
+        # Once any has worked, a refusal is one worker's trouble, such as a half-copied release.
+        elif code == EXIT_MISCONFIGURED and last.report.refusal and not self._has_worked:
             logger.bind(detail=last.report.refusal_detail).error(last.report.refusal)
             self._exit_code = EXIT_MISCONFIGURED
             self._stop()
         else:
-            lived_s = time.monotonic() - worker.started_at
-            self._schedule_restart(slot, cause, lived_s=lived_s, made_progress=last.total(PROCESSED) > 0)
-
-    def _any_has_worked(self) -> bool:
-        """Once one has, a refusal is one worker's trouble, such as a half-copied release, not the start's."""
-        readings = (read_board(self._run_dir, slot.worker.pid) for slot in self._slots if slot.worker)
-        return self._has_worked or any(reading.report.has_joined for reading in readings)
-
-    def _schedule_restart(self, slot: Slot, cause: str, *, lived_s: float, made_progress: bool) -> None:
-        wait_s = slot.policy.after_death(lived_s=lived_s, made_progress=made_progress)
-        slot.due, slot.last_exit = time.monotonic() + wait_s, cause
-        when = f"in {wait_s:g} s" if wait_s else "now"
-        logger.error("Slot {} ended with {}. Starting it again {}.", slot.number, cause, when)
+            logger.bind(detail=last.report.refusal_detail).error(
+                "Slot {} ended with {}. Starting it again {}.",
+                *(slot.number, slot.last_exit, f"in {slot.wait_s:g} s" if slot.wait_s else "now"),
+            )
+            if slot.policy.gives_up_partitions and slot.number in self._run_dir.slots_with_members():
+                logger.error("Slot {} keeps crashing, and gives its partitions up to the others.", slot.number)
+                self._retire(slot.number)
 
     def _on_signals(self) -> None:
         for number in self._signals.received():
@@ -200,13 +196,6 @@ class Parent:
                 "pid": os.getpid(),
                 "state": "stopping" if stopping else "running",
                 **{name: getattr(settings, name) for name in ("app", "group", "scheme", "order", "threads")},
-                "workers": [slot.status(self._run_dir, stopping=stopping) for slot in self._slots],
+                "workers": [slot.status(stopping=stopping) for slot in self._slots],
             }
         return {"error": f"There is no command {request.get('command')!r}."}
-
-
-def _cause(code: int, last: Reading) -> str:
-    if code == EXIT_DRAIN_MISSED:
-        return "a drain that missed its deadline"
-    details = [last.report.refusal] if last.report.refusal else last.report.problems[:1] if code > 0 else []
-    return " ".join([describe_exit(code), *(f"({detail})" for detail in details)])

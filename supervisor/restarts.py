@@ -13,9 +13,14 @@ class RestartPolicy:
     fruitless_deaths: int = 0
     """In a row: processes that died young with nothing to show for it."""
 
-    def after_death(self, *, lived_s: float, made_progress: bool) -> float:
-        """Returns the seconds to wait."""
-        if made_progress or lived_s >= _STABLE_AFTER_S:
+    @property
+    def gives_up_partitions(self) -> bool:
+        """Each new process would renew the session, so the broker would never hand them to another."""
+        return self.fruitless_deaths >= 5
+
+    def after_death(self, *, lived_s: float, explained: bool) -> float:
+        """Returns the seconds to wait. A death is explained if records finished, or there is one to blame."""
+        if explained or lived_s >= _STABLE_AFTER_S:
             self.fruitless_deaths = 0
         else:
             self.fruitless_deaths += 1

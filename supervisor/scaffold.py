@@ -2,6 +2,7 @@
 
 import json
 
+from kafkasup.shared.client_settings import DEFAULT_HANDLER_TIMEOUT_S
 from kafkasup.shared.settings import DECLARED
 
 APP = '''\
@@ -15,7 +16,7 @@ log = logging.getLogger("app")
 
 @app.handler("orders")
 def handle(record: Record) -> None:
-    """Returning finishes the record. Raising has it tried again."""
+    """Returning finishes the record. Raising has it tried again, and in the end dead-lettered."""
     log.info("Got %s with %d bytes.", record, len(record.value or b""))
 '''
 
@@ -37,8 +38,9 @@ _CLIENT = """
 
 def config_text() -> str:
     chosen = {"app": "app:app", "brokers": "localhost:9092", "group": "my-app"}
+    shown = chosen | {"handler_timeout": DEFAULT_HANDLER_TIMEOUT_S}
     entries = (
-        f"\n# {each.help}\n{'' if name in chosen else '# '}{name} = {json.dumps(chosen.get(name, each.default))}\n"
+        f"\n# {each.help}\n{'' if name in chosen else '# '}{name} = {json.dumps(shown.get(name, each.default))}\n"
         for name, each in DECLARED.items()
     )
     return _HEADER + "".join(entries) + _CLIENT

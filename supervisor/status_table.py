@@ -21,7 +21,7 @@ def print_status(status: dict[str, Any]) -> None:
         soft_wrap=True,
     )
     table = Table(box=None, pad_edge=False)
-    for name in ("SLOT", "PID", "STATE", "CPUS", "RESTARTS", "PROCESSED", "PARTITIONS"):
+    for name in ("SLOT", "PID", "STATE", "CPUS", "RESTARTS", "PROCESSED", "GIVEN UP", "PARTITIONS"):
         table.add_column(name, justify="left" if name in ("STATE", "CPUS", "PARTITIONS") else "right", overflow="fold")
     slots_by_problem: dict[str, list[int]] = {}
     for worker in status["workers"]:
@@ -32,6 +32,7 @@ def print_status(status: dict[str, Any]) -> None:
             format_ranges(worker["cpus"]) if worker["pinned"] else "any",
             str(worker["restarts"]),
             f"{worker['processed']:,}",
+            f"{worker['dead_lettered'] + worker['skipped']:,}",
             " ".join(f"{topic}[{format_ranges(numbers)}]" for topic, numbers in worker["partitions"].items()) or "-",
         )
         for problem in worker["problems"]:

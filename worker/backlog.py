@@ -11,7 +11,7 @@ from confluent_kafka import Message
 def sizes_of(messages: list[Any]) -> list[int]:
     """The bytes of each record's value, key and headers."""
     sizes = [len(message) + len(message.key() or b"") for message in messages]
-    if _any_headers(messages):
+    if any_headers(messages):
         for index, message in enumerate(messages):
             sizes[index] += sum(len(name) + len(value or b"") for name, value in message.headers() or ())
     return sizes
@@ -19,12 +19,12 @@ def sizes_of(messages: list[Any]) -> list[int]:
 
 def bytes_of(messages: list[Any]) -> int:
     """`sum(sizes_of(messages))`, with the loops left to C where there are no headers."""
-    if _any_headers(messages):
+    if any_headers(messages):
         return sum(sizes_of(messages))
     return sum(map(len, messages)) + sum(map(len, filter(None, map(Message.key, messages))))
 
 
-def _any_headers(messages: list[Any]) -> bool:
+def any_headers(messages: list[Any]) -> bool:
     """Every record comes through here before anything else reads its headers."""
     try:
         return any(list(map(Message.headers, messages)))

@@ -1,16 +1,16 @@
 """Turns an assignment into partitions that are ready for work: reads the commit, the journal and the log."""
 
-import secrets
 import time
 
 from loguru import logger
 
 from kafkasup.shared.client_settings import reset_policy
+from kafkasup.worker.case import Case
 from kafkasup.worker.cluster import Topic
-from kafkasup.worker.journal import Journal, journal_folder, recover
+from kafkasup.worker.journal import Journal, recover
 from kafkasup.worker.ledger import Ledger
 from kafkasup.worker.member import Member, PartitionId, label
-from kafkasup.worker.metadata import Commit
+from kafkasup.worker.metadata import Commit, new_token
 from kafkasup.worker.partition import Partition
 from kafkasup.worker.progress import Progress
 from kafkasup.worker.runtime import Runtime
@@ -72,10 +72,10 @@ class Claims:
         end: int,
     ) -> Partition | None:
         runtime = self._runtime
-        folder = journal_folder(runtime.run_dir, *which)
         stored = None if offset is None else Progress(offset)
         if commit is not None:
-            stored = recover(folder, commit).progress
+            commit = recover(runtime.run_dir, which, commit)
+            stored = commit.progress
         remade = commit is not None and commit.topic_id != topic_id and 0 not in (commit.topic_id, topic_id)
         policy = reset_policy(runtime.settings)
         start = starting_point(stored, first=first, end=end, policy=policy, remade=remade, cut_at=self._cuts.get(which))
@@ -90,8 +90,10 @@ class Claims:
         position = start.progress.commit_point
         if start.reset:
             logger.warning("Reset {} to offset {}: {}.", label(which), position, start.reset)
-            runtime.count_reset()
-        token = secrets.randbits(63)
-        journal = Journal(folder, token)
+            runtime.count("resets")
+        token = new_token()
+        journal = Journal(runtime.run_dir, which, token)
         window = Window(Ledger(journal.grow, start.progress), runtime.program.routes[which[0]], token)
+        if commit is not None and not start.reset:
+            window.suspects = {each.offset: Case(runtime.settings.attempts, each) for each in commit.suspects}
         return Partition(which, topic_id, journal, window, position)

@@ -63,7 +63,7 @@ class Cluster:
         """Runs until the worker ends."""
         while not shutdown.requested:
             try:
-                self._look()
+                self.look()
             except Misconfigured as refusal:
                 shutdown.refuse(refusal, self._settings.drain_timeout)
             time.sleep(0.5 if self.in_trouble else _WATCH_EVERY_S)
@@ -101,7 +101,8 @@ class Cluster:
         )
         return {each: (first[each], end[each]) for each in first.keys() & end.keys()}
 
-    def _look(self) -> None:
+    def look(self) -> None:
+        """Brings the problems up to date. Raises Misconfigured if the first login is refused."""
         found = self.describe(self._names)
         self.admin.poll(0)
         errors = {topic: error for topic, error in found.items() if isinstance(error, KafkaError)}
@@ -130,8 +131,7 @@ class Cluster:
                 raise Misconfigured(text)
         else:
             text = (
-                f"Cannot reach Kafka at {address}: {self._last_error}. "
-                "Check the brokers setting and security.protocol. Still trying."
+                f"Cannot reach Kafka at {address}: {self._last_error}. Check the brokers setting and security.protocol."
             )
         self._problems.report("brokers", text)
 
@@ -142,7 +142,7 @@ class Cluster:
             hint = nearest(topic, self.admin.list_topics(timeout=_TIMEOUT_S).topics)
         except KafkaException:
             hint = ""
-        return f"Topic {topic} does not exist.{hint} It will be read as soon as it does."
+        return f"Topic {topic} does not exist.{hint}"
 
     def _on_error(self, error: KafkaError) -> None:
         # A broker that goes down in the middle of a login gets this code too, with the transport's text.

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 
 from confluent_kafka import KafkaError
 from loguru import logger
@@ -55,11 +56,11 @@ class Commits:
     def uncommitted(self, partitions: Iterable[Partition]) -> Batch:
         batch = {}
         for partition in partitions:
-            progress = partition.window.ledger.progress()
+            commit = partition.next_commit()
             if self._offsets_only:
-                progress = Progress(progress.commit_point)
-            if progress != partition.committed:
-                batch[partition] = Commit(partition.window.token, partition.topic_id, progress)
+                commit = replace(commit, progress=Progress(commit.progress.commit_point), suspects=commit.suspects[:4])
+            if commit != partition.committed:
+                batch[partition] = commit
         return batch
 
     def settle(self, partitions: Collection[Partition], deadline: float) -> None:
@@ -103,7 +104,7 @@ class Commits:
     def _note(self, batch: Batch, errors: CommitErrors) -> None:
         for partition, commit in batch.items():
             if partition.id not in errors:
-                partition.committed = commit.progress
+                partition.committed = commit
                 partition.journal.remove_superseded()
         for error in errors.values():
             if error.code() == KafkaError.OFFSET_METADATA_TOO_LARGE:

@@ -14,7 +14,7 @@ from kafkasup.worker import group_errors
 from kafkasup.worker.budget import Load
 from kafkasup.worker.claims import Claims
 from kafkasup.worker.commits import Commits
-from kafkasup.worker.dispatcher import Dispatcher
+from kafkasup.worker.dispatcher import SHORT_WAIT_S, Dispatcher
 from kafkasup.worker.intake import Intake
 from kafkasup.worker.member import Member, MemberBroken, PartitionId, label
 from kafkasup.worker.membership import Membership
@@ -22,8 +22,6 @@ from kafkasup.worker.partition import Partition
 from kafkasup.worker.runtime import Runtime
 from kafkasup.worker.takeover import TakeoverCheck
 
-_ANSWER_WAIT_S = 0.005
-"""A callback does not end a wait for records, so waits are short while the broker owes an answer."""
 _CATCH_UP_S = 0.01
 _LEAVE_S = 5
 _REFUSAL_GRACE_S = 5
@@ -83,7 +81,7 @@ class Engine:
         now = time.monotonic()
         self._check_footing(now)
         if self._must_rejoin or not self._member.joined or (self._takeover and self._takeover.holds_work_back(now)):
-            return _ANSWER_WAIT_S
+            return SHORT_WAIT_S
         # A commit in flight may be for an earlier assignment of a partition that is now wanted again.
         if self._claims.wanted and not self._commits.in_flight:
             for partition in self._claims.try_now():
@@ -96,7 +94,7 @@ class Engine:
         for partition in confirmed:
             if not partition.backlog.records:
                 partition.window.ledger.advance(partition.position)
-        return min(wait_s, _ANSWER_WAIT_S) if len(confirmed) < len(self._partitions) else wait_s
+        return min(wait_s, SHORT_WAIT_S) if len(confirmed) < len(self._partitions) else wait_s
 
     def _fetch(self, wait_s: float) -> None:
         # Behind a slow handler, read on until the busy partitions are full and pause. Otherwise a quiet
@@ -207,7 +205,7 @@ class Engine:
             shutdown.park()
         for partition in partitions:
             del self._partitions[partition.id]
-            if partition.committed == partition.window.ledger.progress():
+            if partition.committed == partition.next_commit():
                 partition.journal.remove()
 
     def _drain(self) -> None:
@@ -224,7 +222,7 @@ class Engine:
                     break
                 self._commits.hurry(within_s=0.02)
             self._commits.tick(time.monotonic(), partitions)
-            self._fetch(_ANSWER_WAIT_S)
+            self._fetch(SHORT_WAIT_S)
         self._release(list(partitions), commit=True, deadline=deadline)
 
 

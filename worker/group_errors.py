@@ -32,8 +32,5 @@ def explain_fatal(error: KafkaError) -> str:
 
 def explain(error: KafkaError) -> str:
     if error.code() == KafkaError._MAX_POLL_EXCEEDED:
-        return (
-            "A handler ran for longer than max.poll.interval.ms, which costs membership in scheme 1. "
-            "Raise that setting, or use scheme 2."
-        )
+        return "A consumer could not poll within max.poll.interval.ms. Was the process frozen, or the GIL held?"
     return f"The client reports: {error.str()}"

@@ -3,16 +3,16 @@
 import time
 from bisect import bisect_left
 
-from kafkasup.shared.board import FAILED, PROCESSED
+from kafkasup.shared.board import PROCESSED, RUNNING, TOKEN
 from kafkasup.shared.record import FetchedRecord
 from kafkasup.worker.backlog import sizes_of
-from kafkasup.worker.dispatcher import IDLE_WAIT_S, Dispatcher
-from kafkasup.worker.failures import Failures
+from kafkasup.worker.dispatcher import SHORT_WAIT_S, Dispatcher
 from kafkasup.worker.ledger import FRONTIER
 from kafkasup.worker.partition import Partition
 from kafkasup.worker.runtime import Runtime
 from kafkasup.worker.scheduler import Window
 from kafkasup.worker.seat import Seat, refuse_unrun
+from kafkasup.worker.triage import Triage
 
 _SLICE_S = 0.05
 """No record starts this long after a poll, so commits, rebalances and a stop wait for one record at most."""
@@ -21,42 +21,58 @@ _SLICE_S = 0.05
 class Inline(Dispatcher):
     """A partition with nothing unfinished runs straight through. After a failure it needs the scheduler."""
 
-    def __init__(self, runtime: Runtime, failures: Failures, seat: Seat) -> None:
-        super().__init__(runtime, failures)
+    def __init__(self, runtime: Runtime, triage: Triage, seat: Seat) -> None:
+        super().__init__(runtime, triage)
         self._seat = seat
 
     def work(self, partitions: list[Partition]) -> float:
-        scheduler, started = self._scheduler, time.monotonic()
-        scheduler.release_due(started)
+        started = time.monotonic()
+        self._release_waiting(partitions, started)
         for partition in partitions:
-            if partition.backlog.records and partition.window.ledger.unfinished:
+            if partition.backlog.records and not self._may_run_straight(partition.window):
                 self._admit(partition)
-        due = sorted((each for each in partitions if _has_work(each)), key=lambda each: each.served_at)
+        due = sorted(filter(self._has_work, partitions), key=lambda each: each.served_at)
+        quarantined = False
         for partition in due:
             now = time.monotonic()
             if now > started + _SLICE_S or self._runtime.shutdown.requested:
                 break
             partition.served_at = now
-            if partition.window.ledger.unfinished:
-                self._run_scheduled(partition.window, now + _SLICE_S / len(due))
-            else:
-                self._run_straight(partition, now + _SLICE_S / len(due))
+            run = self._run_scheduled if partition.window.ready else self._run_straight
+            quarantined |= not run(partition, now + _SLICE_S / len(due))
         now = time.monotonic()
-        has_more = any(map(_has_work, due))
+        wait_s = self._release_waiting(partitions, now)
+        has_more = any(map(self._has_work, partitions))
         self.is_behind = has_more and now > started + _SLICE_S / 2
-        return 0 if has_more else min(scheduler.release_due(now) - now, 0 if scheduler.turns else IDLE_WAIT_S)
+        # What still counts as running is a dead letter that awaits its acknowledgement.
+        if quarantined or (not has_more and any(each.window.running for each in partitions)):
+            return SHORT_WAIT_S
+        return 0 if has_more else wait_s
 
-    def _run_straight(self, partition: Partition, until: float) -> None:
-        """The hot loop. In offset order the frontier alone is the whole ledger: one store for each record."""
-        call, words, clock = (
-            self._seat.calls[partition.window.route],
-            partition.window.ledger.words,
-            time.monotonic,
-        )
+    def _wake(self) -> None:
+        """There is no other thread to wake, and this one waits only briefly while a job is out."""
+
+    def _may_run_straight(self, window: Window) -> bool:
+        return not (window.ledger.unfinished or window.suspects or self._triage.is_open(window.route))
+
+    def _has_work(self, partition: Partition) -> bool:
+        window = partition.window
+        return bool(window.ready) or (partition.backlog.records > 0 and not window.ledger.unfinished)
+
+    def _run_straight(self, partition: Partition, until: float) -> bool:
+        """The hot loop. In offset order the frontier alone is the whole ledger. False in a quarantine."""
+        window, seat, triage, began = partition.window, self._seat, self._triage, time.monotonic()
+        if not self._may_run_straight(window):
+            return True
+        call, words, row, clock = seat.calls[window.route], window.ledger.words, seat.row, time.monotonic
         messages = partition.backlog.first_chunk()
+        row[TOKEN] = window.token
+        if not triage.may_start(seat, None, messages[0].offset()):
+            return False
         failure = None
         for message in messages:
-            words[FRONTIER] = message.offset()
+            words[FRONTIER] = offset = message.offset()
+            row[RUNNING] = offset + 1
             record = FetchedRecord()
             record._message = message
             record._attempt = 1
@@ -70,33 +86,29 @@ class Inline(Dispatcher):
                 break
         if failure is None:
             words[FRONTIER] += 1
+        triage.ended(seat)
         done = bisect_left(messages, words[FRONTIER], key=lambda message: message.offset())
-        self._seat.row[PROCESSED] += done
+        row[PROCESSED] += done
         partition.backlog.drop(done + (failure is not None))
+        if done and triage.is_alert:
+            triage.succeeded(window.route, began, count=done)
         if failure is not None:
-            self._seat.row[FAILED] += 1
-            failed = [message]
-            self._scheduler.admit(partition.window, failed, [message.offset()], self._lanes(failed), sizes_of(failed))
-            self._fail(self._scheduler.take_from(partition.window), failure)
+            with self._lock:
+                self._scheduler.admit(window, [message], [offset], self._lanes([message]), sizes_of([message]))
+                job = self._scheduler.take_from(window)
+            self._fail(job, failure, seat)
+        return True
 
-    def _run_scheduled(self, window: Window, until: float) -> None:
+    def _run_scheduled(self, partition: Partition, until: float) -> bool:
+        """False in a quarantine."""
+        window, allowed = partition.window, True
         while window.ready:
-            job = self._scheduler.take_from(window)
-            record = FetchedRecord()
-            record._message = job.message
-            record._attempt = job.attempt
-            try:
-                refuse_unrun(self._seat.calls[job.window.route](record))
-            except BaseException as error:
-                self._seat.row[FAILED] += 1
-                self._fail(job, error)
-            else:
-                self._scheduler.finish(job)
-                self._seat.row[PROCESSED] += 1
+            with self._lock:
+                job = self._scheduler.take_from(window)
+            # The rest get their turn all the same: the suspect that all are waiting for may be among them.
+            if not self._run_with_care(job, self._seat):
+                self._settle(job, 0.0)
+                allowed = False
             if time.monotonic() > until:
-                return
-
-
-def _has_work(partition: Partition) -> bool:
-    window = partition.window
-    return bool(window.ready) if window.ledger.unfinished else partition.backlog.records > 0
+                break
+        return allowed

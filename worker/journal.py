@@ -1,32 +1,34 @@
 """The crash journal: the file that holds one assignment's ledger, named by that assignment's token."""
 
-from dataclasses import replace
 from pathlib import Path
 
+from kafkasup.shared.deaths import death_path, read_death
 from kafkasup.shared.mapped import MappedWords, read_words
 from kafkasup.shared.rundir import RunDir
 from kafkasup.worker.ledger import FIRST_CELL, read_progress
-from kafkasup.worker.metadata import Commit
+from kafkasup.worker.member import PartitionId
+from kafkasup.worker.metadata import Commit, make_commit
+from kafkasup.worker.suspects import after_death
 
 _STAMP = int.from_bytes(b"ksjourn1", "little")
 
 
-def journal_folder(run_dir: RunDir, topic: str, partition: int) -> Path:
-    return run_dir.journals / f"{topic}-{partition}"
-
-
-def recover(folder: Path, commit: Commit) -> Commit:
-    """The broker's last commit, plus what its assignment finished after it, if that ran from here."""
-    words = read_words(folder / f"{commit.token:016x}", _STAMP, FIRST_CELL)
+def recover(run_dir: RunDir, partition: PartitionId, commit: Commit) -> Commit:
+    """The broker's last commit, plus what happened to its assignment afterwards, if that ran from here."""
+    words = read_words(_folder(run_dir, partition) / f"{commit.token:016x}", _STAMP, FIRST_CELL)
     if words is None:
         return commit
-    return replace(commit, progress=commit.progress.merged(read_progress(words)).trimmed())
+    progress = commit.progress.merged(read_progress(words)).trimmed()
+    death = read_death(run_dir, commit.token)
+    suspects = commit.suspects if death is None else after_death(commit.suspects, death)
+    return make_commit(commit.token, commit.topic_id, progress, suspects)
 
 
 class Journal:
-    def __init__(self, folder: Path, token: int) -> None:
+    def __init__(self, run_dir: RunDir, partition: PartitionId, token: int) -> None:
+        folder = _folder(run_dir, partition)
         folder.mkdir(exist_ok=True)
-        self._superseded = list(folder.iterdir())
+        self._superseded = [path for old in folder.iterdir() for path in (old, death_path(run_dir, old.name))]
         self._file = MappedWords(folder / f"{token:016x}", _STAMP, FIRST_CELL)
         self.grow = self._file.grow
 
@@ -39,3 +41,7 @@ class Journal:
     def remove(self) -> None:
         """Call once the broker has all that this journal says."""
         self._file.path.unlink(missing_ok=True)
+
+
+def _folder(run_dir: RunDir, partition: PartitionId) -> Path:
+    return run_dir.journals / f"{partition[0]}-{partition[1]}"

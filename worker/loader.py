@@ -42,6 +42,11 @@ def load_program(settings: Settings) -> Program:
         if others:
             raise Misconfigured(f"No handler of {settings.app} reads topic {others[0]}.{nearest(others[0], named)}")
         routes = {topic: routes[topic] for topic in settings.topics}
+    for topic in routes if settings.on_failure == "dead-letter" else ():
+        target = settings.dead_letter_topic_of(topic)
+        if target == topic or len(target) > 249:
+            fault = "the same topic" if target == topic else "a name of more than 249 characters"
+            raise Misconfigured(f"dead_letter_topic gives {fault} for the dead letters of {topic}.")
     return Program(app, [handler for handler, _ in app._handlers], routes)
 
 

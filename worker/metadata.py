@@ -6,12 +6,14 @@ a record starts, they fit however the running records end.
 """
 
 import base64
+import secrets
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from kafkasup.worker.progress import Progress
+from kafkasup.worker.suspects import Suspect
 
 _PREFIX = "ksup1:"
 _HEAD = struct.Struct(">Iqq")  # checksum, token, topic id
@@ -19,6 +21,7 @@ _HEAD = struct.Struct(">Iqq")  # checksum, token, topic id
 GROUP_BITS = 4
 HOLES_BYTES = 2600
 """What the holes may take. With the rest, in base64, that stays within the broker's 4,095 characters."""
+_SUSPECTS_BYTES = 420
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,22 @@ class Commit:
     topic_id: int
     """Tells a topic from a later one of the same name. 0 if the broker gives topics no id."""
     progress: Progress
+    suspects: tuple[Suspect, ...] = ()
+    """They travel too, or a record that kills its process would start clean with each new owner."""
+
+
+def new_token() -> int:
+    return secrets.randbits(63)
+
+
+def make_commit(token: int, topic_id: int, progress: Progress, suspects: Iterable[Suspect]) -> Commit:
+    """Keeps the unfinished suspects that fit, the most charged first. One left out is found again by a crash."""
+    kept, room = [], _SUSPECTS_BYTES
+    for suspect in sorted(suspects, key=lambda each: (-each.charges, each.offset)):
+        if not progress.is_finished(suspect.offset):
+            room -= len(_encoded(suspect, progress.commit_point))
+            kept += [suspect] if room >= 0 else []
+    return Commit(token, topic_id, progress, tuple(sorted(kept)))
 
 
 def encode(commit: Commit) -> str:
@@ -41,6 +60,7 @@ def encode(commit: Commit) -> str:
     for group, bits in groups.items():
         body += _varint(group - last) + bits.to_bytes(2)
         last = group
+    body += _varint(len(commit.suspects)) + b"".join(_encoded(suspect, offset) for suspect in commit.suspects)
     return _PREFIX + base64.b64encode(_checksum(offset, bytes(body)).to_bytes(4) + body).decode()
 
 
@@ -61,9 +81,13 @@ def decode(offset: int, text: str) -> Commit | None:
             group += _read_varint(rest)
             bits = next(rest) << 8 | next(rest)
             holes += [group << GROUP_BITS | bit for bit in range(16) if bits >> bit & 1]
+        suspects = [
+            Suspect(offset + _read_varint(rest), *[_read_varint(rest) for _ in Suspect._fields[1:]])
+            for _ in range(_read_varint(rest))
+        ]
     except (ValueError, struct.error, StopIteration):
         return None
-    return Commit(token, topic_id, Progress(frontier, tuple(holes)))
+    return Commit(token, topic_id, Progress(frontier, tuple(holes)), tuple(suspects))
 
 
 def group_bytes(distance: int) -> int:
@@ -74,6 +98,10 @@ def group_bytes(distance: int) -> int:
 def holes_bytes(holes: Iterable[int]) -> int:
     groups = sorted({hole >> GROUP_BITS for hole in holes})
     return sum(group_bytes(group - last) for last, group in zip(groups[:1] + groups, groups, strict=False))
+
+
+def _encoded(suspect: Suspect, offset: int) -> bytes:
+    return b"".join(map(_varint, suspect._replace(offset=suspect.offset - offset)))
 
 
 def _checksum(offset: int, body: bytes) -> int:

@@ -6,7 +6,7 @@ from kafkasup.worker.backlog import Backlog
 from kafkasup.worker.budget import Load
 from kafkasup.worker.journal import Journal
 from kafkasup.worker.member import PartitionId
-from kafkasup.worker.progress import Progress
+from kafkasup.worker.metadata import Commit, make_commit
 from kafkasup.worker.scheduler import Window
 
 
@@ -21,7 +21,7 @@ class Partition:
     position: int
     """Where fetching goes on. Records below it that arrive again are dropped."""
     backlog: Backlog = field(default_factory=Backlog)
-    committed: Progress | None = None
+    committed: Commit | None = None
     """None until the broker has this assignment's token. No record starts before that."""
     flowing: bool = False
     """Whether the client has been resumed and told the position. If not, what it delivers is dropped."""
@@ -31,6 +31,14 @@ class Partition:
     """The position is no longer in the log, or the log is a new one. It takes a new claim to go on."""
     served_at: float = 0.0
     """When scheme 1 last gave it a turn."""
+
+    def next_commit(self) -> Commit:
+        window = self.window
+        progress = window.ledger.progress()
+        if window.suspects:
+            window.suspects = {at: case for at, case in window.suspects.items() if not progress.is_finished(at)}
+        suspects = (case.suspect for case in window.suspects.values() if case.suspect)
+        return make_commit(window.token, self.topic_id, progress, suspects)
 
     @property
     def load(self) -> Load:

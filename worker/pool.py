@@ -3,19 +3,19 @@
 import threading
 import time
 
-from kafkasup.shared.board import FAILED, PROCESSED
+from kafkasup.shared.board import PROCESSED, RUNNING, TOKEN
 from kafkasup.shared.record import FetchedRecord
-from kafkasup.worker.dispatcher import IDLE_WAIT_S, Dispatcher
-from kafkasup.worker.failures import Failures
+from kafkasup.worker.dispatcher import IDLE_WAIT_S, SHORT_WAIT_S, Dispatcher
 from kafkasup.worker.partition import Partition
 from kafkasup.worker.runtime import Runtime
 from kafkasup.worker.scheduler import Job
 from kafkasup.worker.seat import Seat, refuse_unrun
+from kafkasup.worker.triage import Triage
 
 
 class Pool(Dispatcher):
-    def __init__(self, runtime: Runtime, failures: Failures) -> None:
-        super().__init__(runtime, failures)
+    def __init__(self, runtime: Runtime, triage: Triage) -> None:
+        super().__init__(runtime, triage)
         self.has_threads = False
         self._ended = False
         self._sleepers: list[threading.Lock] = []
@@ -28,14 +28,15 @@ class Pool(Dispatcher):
             if partition.backlog.records and self._admit(partition):
                 self._admitted_at = now
             is_held_up = is_held_up or partition.backlog.records > 0 or not partition.flowing
-        with self._lock:
-            next_retry = self._scheduler.release_due(now)
-            if self._scheduler.turns and self._sleepers:
-                self._sleepers.pop().release()
         # Nothing can wake a fetcher that waits for records. While it has more to give it looks in at the
         # pace at which the pool has lately made room.
         wait_s = max((now - self._admitted_at) / 4, 0.001) if is_held_up else IDLE_WAIT_S
-        return min(wait_s, next_retry - now, IDLE_WAIT_S)
+        return min(wait_s, self._release_waiting(partitions, now))
+
+    def _wake(self) -> None:
+        # One thread. If it finds more to do, it wakes the next.
+        if self._scheduler.turns and self._sleepers:
+            self._sleepers.pop().release()
 
     def end(self) -> None:
         """Let the threads return from `serve`. Call when the fetchers are done."""
@@ -47,7 +48,7 @@ class Pool(Dispatcher):
     def serve(self, seat: Seat) -> None:
         """The life of one pool thread. Flat, with its names in locals, because it runs for every record."""
         calls, row, sleepers, turns = seat.calls, seat.row, self._sleepers, self._scheduler.turns
-        take, finish = self._scheduler.take, self._scheduler.finish
+        take, finish, triage = self._scheduler.take, self._scheduler.finish, self._triage
         try_lock, unlock = self._lock.acquire, self._lock.release
         bell = threading.Lock()
         bell.acquire()
@@ -60,6 +61,7 @@ class Pool(Dispatcher):
             try:
                 if job is not None:
                     finish(job)
+                    row[RUNNING] = 0
                 job = take()
                 if job is None:
                     if self._ended:
@@ -73,15 +75,29 @@ class Pool(Dispatcher):
                 record = None  # Or an idle thread would keep its last payload in memory.
                 bell.acquire()
                 continue
+            window = job.window
+            row[TOKEN] = window.token
+            row[RUNNING] = job.offset + 1
+            if triage.is_alert or job.case is not None:
+                row[RUNNING] = 0
+                self._see_through(job, seat)
+                job = None
+                continue
             record = FetchedRecord()
             record._message = job.message
             record._attempt = job.attempt
             try:
-                if (result := calls[job.window.route](record)) is not None:
+                if (result := calls[window.route](record)) is not None:
                     refuse_unrun(result)
             except BaseException as error:
-                row[FAILED] += 1
-                self._fail(job, error)
+                self._fail(job, error, seat)
                 job = None
             else:
                 row[PROCESSED] += 1
+
+    def _see_through(self, job: Job, seat: Seat) -> None:
+        while not self._run_with_care(job, seat):
+            time.sleep(SHORT_WAIT_S)
+            if job.window.closed:
+                self._settle(job, 0.0)
+                return

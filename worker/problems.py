@@ -12,7 +12,8 @@ _RELOG_S = 30
 class Problems:
     """Safe to call from any thread."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, log: bool = True) -> None:
+        self._log = log
         self._lock = threading.Lock()
         self._current: dict[Hashable, tuple[str, float]] = {}
         self._quiet_until: dict[Hashable, float] = {}
@@ -22,7 +23,7 @@ class Problems:
         now = time.monotonic()
         with self._lock:
             self._current[key] = text, now + lasts_s
-            if now < self._quiet_until.get(key, 0):
+            if not self._log or now < self._quiet_until.get(key, 0):
                 return
             self._quiet_until[key] = now + _RELOG_S
         logger.error(text)

@@ -1,5 +1,6 @@
 """The main thread of a child: it boots, shows its state on the board, and ends the process on time."""
 
+import faulthandler
 import gc
 import os
 import resource
@@ -12,7 +13,7 @@ from collections import defaultdict
 from loguru import logger
 
 from kafkasup.shared.app import Context
-from kafkasup.shared.board import Board, Report
+from kafkasup.shared.board import Board, Report, stacks_path
 from kafkasup.shared.errors import EXIT_CRASHED, EXIT_DRAIN_MISSED, EXIT_MISCONFIGURED, Misconfigured
 from kafkasup.shared.rundir import RunDir
 from kafkasup.shared.settings import Settings
@@ -36,6 +37,10 @@ def run_worker(settings: Settings, run_dir: RunDir, slot: int) -> int:
     """Returns the exit code. Threads may still be running, so the caller must end the process at once."""
     _hold_slot(run_dir, slot)
     board = Board(run_dir, settings.threads)
+    # In C, with no need of the GIL.
+    stacks = os.open(stacks_path(run_dir, os.getpid()), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    faulthandler.enable(stacks)
+    faulthandler.register(signal.SIGUSR1, stacks)
     try:
         check_with_client(settings)
         program = load_program(settings)
@@ -82,6 +87,8 @@ class _Worker:
         settings, shutdown, app = runtime.settings, runtime.shutdown, runtime.program.app
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: shutdown.request(settings.drain_timeout, leave_group=True))
+        # The parent's word that a handler has timed out. The slot's next process takes the membership over.
+        signal.signal(signal.SIGUSR2, lambda *_: shutdown.request(settings.drain_timeout))
         ours = memberships(settings, runtime.run_dir, runtime.slot, sorted(runtime.program.routes))
         stranded = [each for each in recorded(runtime.run_dir, runtime.slot) if each not in ours]
         start_retiring(settings, runtime.run_dir, stranded)
@@ -138,7 +145,7 @@ class _Worker:
             state = "waiting"
         else:
             state = "running" if assignments else "joining"
-        return Report(state, self._has_joined, partitions, runtime.resets, runtime.problems.current())
+        return Report(state, self._has_joined, partitions, dict(runtime.counts), runtime.problems.current())
 
     def _notice_idle_consumers(self) -> None:
         runtime, settings = self._runtime, self._runtime.settings

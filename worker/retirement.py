@@ -7,6 +7,7 @@ we join with it, commit what its journals know, and leave.
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from loguru import logger
 
@@ -14,7 +15,7 @@ from kafkasup.shared.client_settings import session_timeout_s
 from kafkasup.shared.rundir import RunDir
 from kafkasup.shared.settings import Settings
 from kafkasup.worker import metadata
-from kafkasup.worker.journal import journal_folder, recover
+from kafkasup.worker.journal import recover
 from kafkasup.worker.member import Member, PartitionId
 from kafkasup.worker.membership import Membership
 
@@ -44,8 +45,9 @@ def _retire(settings: Settings, run_dir: RunDir, membership: Membership) -> None
 def _commit_journals(member: Member, run_dir: RunDir, partitions: list[PartitionId]) -> None:
     offsets = {}
     for which, (_, commit) in member.committed(partitions, 2).items():
-        if commit is not None and (later := recover(journal_folder(run_dir, *which), commit)) != commit:
-            offsets[which] = later.progress.commit_point, metadata.encode(later)
+        if commit is not None and (later := recover(run_dir, which, commit)) != commit:
+            # Under a new token, or the next owner would count the same death again.
+            offsets[which] = later.progress.commit_point, metadata.encode(replace(later, token=metadata.new_token()))
     if offsets:
         member.commit(offsets)
 

@@ -1,6 +1,7 @@
 """What all threads of one worker share."""
 
 import threading
+from collections import Counter
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
@@ -28,9 +29,9 @@ class Runtime:
     """What the user sees as `context.process`."""
     assignments: dict[str, list[PartitionId]] = field(default_factory=dict)
     """By member id, for those that are in the group. Each consumer replaces its own entry whole."""
-    resets: int = 0
+    counts: Counter[str] = field(default_factory=Counter)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def count_reset(self) -> None:
+    def count(self, name: str) -> None:
         with self._lock:
-            self.resets += 1
+            self.counts[name] += 1

@@ -8,18 +8,31 @@ delays its own lane alone, and neither a hot key nor a hot partition can take ev
 import heapq
 import itertools
 from collections import deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import msgspec
 
+from kafkasup.worker.case import Case
 from kafkasup.worker.ledger import Ledger
 
 
 class Window:
     """The records of one assignment of one partition that have been let in and are unfinished."""
 
-    __slots__ = ("bytes", "closed", "lanes", "ledger", "ready", "route", "running", "token")
+    __slots__ = (
+        "bytes",
+        "closed",
+        "lanes",
+        "ledger",
+        "paced",
+        "ready",
+        "route",
+        "running",
+        "spent",
+        "suspects",
+        "token",
+    )
 
     def __init__(self, ledger: Ledger, route: int, token: int) -> None:
         self.ledger = ledger
@@ -28,6 +41,12 @@ class Window:
         self.ready: deque[Job] = deque()
         self.lanes: dict[Hashable, deque[Job] | None] = {}
         """For each busy lane, the jobs that wait behind its first."""
+        self.paced: deque[Job] = deque()
+        """Jobs that wait for a permit from an open breaker."""
+        self.spent: deque[Job] = deque()
+        """Jobs that are out of attempts, and wait for the breaker's verdict."""
+        self.suspects: dict[int, Case] = {}
+        """By offset, as the claim found them. Only the consumer's thread touches this."""
         self.running = 0
         self.bytes = 0
         self.closed = False
@@ -42,6 +61,8 @@ class Job(msgspec.Struct, gc=False):
     size: int
     cell: int
     attempt: int = 1
+    case: Case | None = None
+    has_permit: bool = False
 
 
 class Scheduler:
@@ -63,7 +84,10 @@ class Scheduler:
         cells = window.ledger.admit(offsets)
         busy, ready = window.lanes, window.ready
         had_turn = bool(ready)
-        for job in map(Job, itertools.repeat(window), messages, offsets, lanes, sizes, cells):
+        columns: list[Iterable[Any]] = [itertools.repeat(window), messages, offsets, lanes, sizes, cells]
+        if window.suspects:
+            columns += [itertools.repeat(1), map(window.suspects.get, offsets)]
+        for job in map(Job, *columns):
             lane = job.lane
             if lane is None:
                 ready.append(job)
@@ -80,7 +104,7 @@ class Scheduler:
         return len(cells)
 
     def take(self) -> Job | None:
-        """The next job, which is running until it is passed to `finish` or `retry`."""
+        """The next job, which is running until it is passed to `finish`, `defer` or `set_aside`."""
         turns = self.turns
         if not turns:
             return None
@@ -109,26 +133,31 @@ class Scheduler:
         window.bytes -= job.size
         if job.lane is not None and not window.closed:
             if behind := window.lanes[job.lane]:
-                if not window.ready:
-                    self.turns.append(window)
-                window.ready.append(behind.popleft())
+                self.make_ready(behind.popleft())
             else:
                 del window.lanes[job.lane]
 
-    def retry(self, job: Job, due: float) -> None:
-        """The job failed. It keeps its lane, but no thread, until `release_due` is told that time."""
+    def defer(self, job: Job, due: float) -> None:
+        """The job keeps its lane, but no thread, until `release_due` is told that time."""
         job.window.running -= 1
         if not job.window.closed:
-            job.attempt += 1
             heapq.heappush(self._waiting, (due, next(self._tiebreak), job))
+
+    def set_aside(self, job: Job, queue: deque[Job]) -> None:
+        """The job keeps its lane, but no thread, until it is taken from that queue and given to `make_ready`."""
+        job.window.running -= 1
+        if not job.window.closed:
+            queue.append(job)
+
+    def make_ready(self, job: Job) -> None:
+        if not job.window.ready:
+            self.turns.append(job.window)
+        job.window.ready.append(job)
 
     def release_due(self, now: float) -> float:
         """Make ready the jobs whose wait is over. Returns when the next one's is."""
         while self._waiting and self._waiting[0][0] <= now:
-            job = heapq.heappop(self._waiting)[2]
-            if not job.window.ready:
-                self.turns.append(job.window)
-            job.window.ready.append(job)
+            self.make_ready(heapq.heappop(self._waiting)[2])
         return self._waiting[0][0] if self._waiting else float("inf")
 
     def close(self, windows: Sequence[Window]) -> None:
@@ -139,5 +168,7 @@ class Scheduler:
             window.closed = True
             window.ready.clear()
             window.lanes.clear()
+            window.paced.clear()
+            window.spent.clear()
         self._waiting = [entry for entry in self._waiting if not entry[2].window.closed]
         heapq.heapify(self._waiting)

@@ -9,11 +9,13 @@ from loguru import logger
 
 from kafkasup.shared.app import Context, UserFunction
 from kafkasup.shared.record import Record
+from kafkasup.worker.loader import Program
 from kafkasup.worker.runtime import Runtime
 
 
 @dataclass(frozen=True)
 class Seat:
+    number: int
     calls: list[Callable[[Record], Any]]
     """By route: the handlers, each bound to this thread's context if it takes one."""
     row: memoryview
@@ -25,9 +27,13 @@ def take_seat(runtime: Runtime, thread: int) -> Iterator[Seat]:
     context = Context(slot=runtime.slot, process=runtime.process_state)
     run_start_hooks(app._thread_start, context)
     try:
-        yield Seat([_bound(handler, context) for handler in runtime.program.handlers], runtime.board.row(thread))
+        yield Seat(thread, bind_handlers(runtime.program, context), runtime.board.row(thread))
     finally:
         run_stop_hooks(app._thread_stop, context)
+
+
+def bind_handlers(program: Program, context: Context) -> list[Callable[[Record], Any]]:
+    return [_bound(handler, context) for handler in program.handlers]
 
 
 def run_start_hooks(hooks: list[UserFunction], context: Context) -> None:

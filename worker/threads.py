@@ -11,13 +11,13 @@ from kafkasup.shared.backoff import backoff
 from kafkasup.shared.errors import Misconfigured
 from kafkasup.worker.dispatcher import Dispatcher
 from kafkasup.worker.engine import Engine
-from kafkasup.worker.failures import Failures
 from kafkasup.worker.inline import Inline
 from kafkasup.worker.member import MemberBroken, PartitionId
 from kafkasup.worker.membership import Membership
 from kafkasup.worker.pool import Pool
 from kafkasup.worker.runtime import Runtime
 from kafkasup.worker.seat import take_seat
+from kafkasup.worker.triage import Triage
 
 _STABLE_AFTER_S = 60
 
@@ -25,7 +25,7 @@ _STABLE_AFTER_S = 60
 class Threads:
     def __init__(self, runtime: Runtime, memberships: list[Membership]) -> None:
         self._runtime = runtime
-        self._failures = Failures(runtime)
+        self._triage = Triage(runtime)
         self._pool: Pool | None = None
         self.handlers: list[threading.Thread] = []
         if runtime.settings.scheme == 1:
@@ -34,7 +34,7 @@ class Threads:
                 for n, membership in enumerate(memberships)
             ]
         else:
-            self._pool = pool = Pool(runtime, self._failures)
+            self._pool = pool = Pool(runtime, self._triage)
             self.handlers = [
                 self._start(f"handler-{n}", partial(self._handle, n, pool)) for n in range(runtime.settings.threads)
             ]
@@ -49,7 +49,7 @@ class Threads:
 
     def _consume_and_handle(self, thread: int, membership: Membership) -> None:
         with take_seat(self._runtime, thread) as seat:
-            self._consume(membership, Inline(self._runtime, self._failures, seat))
+            self._consume(membership, Inline(self._runtime, self._triage, seat))
 
     def _handle(self, thread: int, pool: Pool) -> None:
         with take_seat(self._runtime, thread) as seat:

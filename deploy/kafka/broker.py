@@ -17,7 +17,7 @@ from confluent_kafka.admin import AdminClient
 from deploy.kafka.jars import classpath
 
 LOGIN = "tester", "not-a-secret"
-"""For the SASL/PLAIN listener."""
+"""For the SASL/PLAIN listener. This user may do only what ACLs allow."""
 
 
 def free_ports(count: int) -> list[int]:
@@ -50,6 +50,8 @@ class Broker:
             "listener.name.sasl_plaintext.plain.sasl.jaas.config": (
                 'org.apache.kafka.common.security.plain.PlainLoginModule required user_{}="{}";'.format(*LOGIN)
             ),
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "super.users": "User:ANONYMOUS",
             "log.dirs": Path(self._folder.name, "data"),
             "offsets.topic.replication.factor": 1,
             "offsets.topic.num.partitions": 2,

@@ -2,22 +2,14 @@
 
 from confluent_kafka import Consumer, TopicPartition
 
-from tests.support.scene import keyed
+from tests.support.scene import KEEP_TRYING, keyed
 from tests.support.waiting import wait_until
-
-
-def stored_metadata(scene):
-    consumer = Consumer(scene.kafka.config | {"group.id": scene.group})
-    try:
-        return consumer.committed([TopicPartition(scene.topics[0], 0)], 10)[0].metadata or ""
-    finally:
-        consumer.close()
 
 
 def hold_one_and_finish_the_rest(scene, scheme):
     topic = scene.topic(1)
     sent = scene.produce([*keyed(3, 3), {"key": "held", "value": {"fail_until": "up"}}, *keyed(200, 20)])
-    supervisor = scene.start("--scheme", scheme, "--threads", 2, "--retry-backoff-max", 0.2)
+    supervisor = scene.start("--scheme", scheme, "--threads", 2, *KEEP_TRYING)
     scene.wait_finished(sent[:3] + sent[4:])
     assert supervisor.stop() == 0
     assert scene.committed() == {(topic, 0): 3}
@@ -69,7 +61,7 @@ def test_gaps_from_compaction_do_not_stall_the_commit(scene):
         return offsets[1:2] == [2994] and offsets
 
     scene.produced = [(topic, 0, offset) for offset in wait_until(survivors, "compaction")[:8]]
-    first = scene.start("--retry-backoff-max", 0.2)
+    first = scene.start(*KEEP_TRYING)
     scene.wait_finished(scene.produced[1:])
     assert first.stop() == 0
     assert scene.committed() == {(topic, 0): held[2]}
@@ -83,8 +75,11 @@ def test_intake_waits_until_the_finished_offsets_fit_and_other_partitions_flow(s
     # One held record in every 16 is the costliest pattern that the metadata can meet.
     held = {"key": "held", "value": {"fail_until": "up"}, "partition": 0}
     crowded = scene.produce([held if n % 16 == 0 else {"value": b"", "partition": 0} for n in range(20_000)])
-    first = scene.start("--retry-backoff-max", 0.2)
-    wait_until(lambda: len(stored_metadata(scene)) > 3400, "the metadata fills up")
+    first = scene.start(*KEEP_TRYING)
+    wait_until(
+        lambda: (last := scene.kafka.last_commit(scene.group, topic)) and len(last.progress.holes) > 850,
+        "the metadata fills up",
+    )
     scene.wait_finished(scene.produce([{"value": b"", "partition": 1}] * 100))
     assert first.stop() == 0
     assert 12_000 < len(scene.history.finished() & set(crowded)) < 15_000

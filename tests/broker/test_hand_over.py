@@ -7,7 +7,7 @@ import pytest
 from confluent_kafka.admin import NewPartitions
 
 from tests.support import promises
-from tests.support.scene import keyed
+from tests.support.scene import KEEP_TRYING, keyed
 from tests.support.supervisor import is_alive
 from tests.support.waiting import wait_until
 
@@ -47,7 +47,7 @@ def test_a_revoke_drops_what_is_queued_and_waits_for_what_runs(scene):
         retrying = {"key": "b", "value": {"fail_until": "go"}}
         records = [{"key": "a", "value": {"wait": "go"}}, retrying, *[{"key": "a", "value": b""}] * 20]
         scene.produce([record | {"partition": partition} for record in records])
-    first = scene.start("--retry-backoff-max", 0.1)
+    first = scene.start(*KEEP_TRYING)
     first_pid = scene.wait_started(scene.produced[0]).pid
     second = scene.start(host="b")
     first.wait_for_log("Handing over")
@@ -65,7 +65,7 @@ def test_a_partition_paused_for_back_pressure_flows_when_it_comes_back(scene, sc
     scene.topic(2)
     for partition in (0, 1):
         scene.produce([{"key": "a", "value": {"fail_until": "up"}, "partition": partition}] * 300)
-    flags = "--scheme", scheme, "--threads", 1, "--buffer-records", 20, "--retry-backoff-max", 0.2
+    flags = "--scheme", scheme, "--threads", 1, "--buffer-records", 20, *KEEP_TRYING
     first = scene.start(*flags)
     wait_until(lambda: {run.partition for run in scene.history.runs()} == {0, 1}, "both are full")
     second = scene.start(*flags, host="b")
@@ -125,7 +125,9 @@ def test_a_revoke_that_misses_its_deadline_commits_what_finished_and_ends_the_pr
     assert not is_alive(pid)
     assert "did not end within drain_timeout" in first.log()
     scene.open_gate("go")
-    scene.assert_promises(run_again=4)
+    scene.wait_finished()
+    assert first.stop() == 0
+    scene.assert_promises(run_again=2)
     assert set(promises.run_again(scene.history.runs())) == set(stuck)
 
 

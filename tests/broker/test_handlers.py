@@ -61,7 +61,7 @@ def test_a_failing_record_holds_back_only_what_its_order_requires(scene, scheme,
         [{"key": key, "value": {"fail_until": "up"} if n == 0 else {}, "partition": 0} for n, key in enumerate("aab")]
     )
     (elsewhere,) = scene.produce([{"key": "a", "value": {}, "partition": 1}])
-    supervisor = scene.start("--scheme", scheme, "--threads", 1, "--order", order, "--retry-backoff-max", 0.4)
+    supervisor = scene.start("--scheme", scheme, "--threads", 1, "--order", order, "--on-failure", "retry")
     supervisor.wait_for(lambda: f"{bad[0]}[0]@0 holds back the commit" in supervisor.problems(), "a report")
     scene.wait_finished([elsewhere, other_key] if order == "key" else [elsewhere])
     assert not scene.runs_of(same_key)
@@ -81,7 +81,7 @@ def test_what_is_hot_does_not_starve_the_rest(scene, scheme, hot):
     scene.topic(2)
     count, keys = (5000, 1) if hot == "key" else (150_000, 1000)
     first, *_ = scene.produce([record | {"partition": 0} for record in keyed(count, keys, **orders)])
-    scene.start("--scheme", scheme, "--threads", 1 if scheme == 1 else 4)
+    scene.start("--scheme", scheme, "--threads", 1 if scheme == 1 else 4, "--on-failure", "retry")
     scene.wait_started(first)
     scene.wait_finished(scene.produce([{"key": f"cold-{n}", "partition": int(hot == "partition")} for n in range(20)]))
     assert len(scene.history.finished()) < 2000
@@ -182,7 +182,7 @@ def test_a_coroutine_or_generator_is_never_taken_for_finished(scene, scheme):
             return later() if record.offset else (x for x in ())
     """)
     scene.produce(keyed(2, 2))
-    supervisor = scene.start("--scheme", scheme)
+    supervisor = scene.start("--scheme", scheme, "--on-failure", "retry")
     wait_until(lambda: min(Counter(run.offset for run in scene.history.runs())[n] for n in (0, 1)) > 1, "retries")
     assert supervisor.stop() == 0
     assert scene.committed() == {(topic, 0): 0}

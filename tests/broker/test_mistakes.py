@@ -11,9 +11,7 @@ from tests.support.waiting import wait_until
 
 def log_in(scene, password):
     (scene.folder / "password").write_text(password + "\n")
-    flags = ["-b", scene.kafka.broker.sasl_address, "-X", "security.protocol=SASL_PLAINTEXT"]
-    flags += ["-X", "sasl.mechanism=PLAIN", "-X", "sasl.password=${file:password}"]
-    return scene.start(*flags, "--procs", 2, env={"KAFKASUP_CLIENT_SASL_USERNAME": LOGIN[0]})
+    return scene.start(*scene.kafka.login_flags("${file:password}"), "--procs", 2)
 
 
 def test_a_wrong_address_is_named(scene):

@@ -2,7 +2,7 @@
 
 from confluent_kafka import TopicPartition
 
-from tests.support.scene import keyed
+from tests.support.scene import KEEP_TRYING, keyed
 
 
 def delete_before(scene, offset):
@@ -39,7 +39,7 @@ def test_an_offset_that_aged_out_while_the_group_was_stopped(scene):
 def test_an_offset_that_ages_out_behind_back_pressure(scene, scheme):
     scene.topic(1)
     sent = scene.produce([{"key": "a", "value": {"fail_until": "up"}}] * 500)
-    supervisor = scene.start("--scheme", scheme, "--threads", 1, "--buffer-records", 40, "--retry-backoff-max", 0.2)
+    supervisor = scene.start("--scheme", scheme, "--threads", 1, "--buffer-records", 40, *KEEP_TRYING)
     supervisor.wait_for(lambda: len(scene.history.runs()) > 2, "the queue is full")
     delete_before(scene, 400)
     scene.open_gate("up")

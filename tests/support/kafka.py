@@ -1,12 +1,24 @@
 """What tests do to the broker, and ask of it, without kafkasup."""
 
 import json
+import struct
 import time
 import uuid
 
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
+from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaException, Producer, TopicPartition
+from confluent_kafka.admin import (
+    AclBinding,
+    AclBindingFilter,
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    NewTopic,
+    OffsetSpec,
+)
 
+from deploy.kafka.broker import LOGIN
+from kafkasup.worker import metadata
 from tests.support.waiting import wait_until
 
 
@@ -30,6 +42,33 @@ class Kafka:
     def delete_topic(self, name):
         self.admin.delete_topics([name])[name].result()
         wait_until(lambda: name not in self.admin.list_topics(timeout=10).topics, f"{name} is gone")
+
+    def set_topic_config(self, topic, name, value):
+        entry = ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET)
+        (answer,) = self.admin.incremental_alter_configs(
+            [ConfigResource("topic", topic, incremental_configs=[entry])]
+        ).values()
+        answer.result()
+
+    def login_flags(self, password=LOGIN[1]):
+        """For a user who may do all with topics and groups, except what `deny` took away."""
+        for resource in ("TOPIC", "GROUP"):
+            self._add_acl(resource, "*", "ALL", "ALLOW")
+        client = {"security.protocol": "SASL_PLAINTEXT", "sasl.mechanism": "PLAIN", "sasl.username": LOGIN[0]}
+        flags = [f"-X{name}={value}" for name, value in (client | {"sasl.password": password}).items()]
+        return ["-b", self.broker.sasl_address, *flags]
+
+    def deny(self, topic, operation):
+        """Returns a function that allows it again."""
+        terms = self._add_acl("TOPIC", topic, operation, "DENY")
+        return lambda: [each.result() for each in self.admin.delete_acls([AclBindingFilter(*terms)]).values()]
+
+    def _add_acl(self, resource, name, operation, permission):
+        terms = resource, name, "LITERAL", f"User:{LOGIN[0]}", "*", operation, permission
+        for answer in self.admin.create_acls([AclBinding(*terms)]).values():
+            answer.result()
+        wait_until(lambda: self.admin.describe_acls(AclBindingFilter(*terms)).result(), "the ACL is in force")
+        return terms
 
     def producer(self, **config):
         defaults = {
@@ -57,6 +96,29 @@ class Kafka:
         assert all(isinstance(each, tuple) for each in delivered), delivered[:5]
         return delivered
 
+    def read(self, topic):
+        """All that a topic holds. Nothing, if there is no such topic."""
+        if topic not in self.admin.list_topics(timeout=10).topics:
+            return []
+        ends = wait_until(lambda: self.try_ends(topic, None), f"{topic} answers")
+        consumer = Consumer(self.config | {"group.id": "unused", "enable.auto.commit": False, "fetch.wait.max.ms": 20})
+        consumer.assign([TopicPartition(*partition, 0) for partition in ends])
+        messages = []
+        wait_until(lambda: messages.extend(consumer.consume(1000, 0.02)) or len(messages) >= sum(ends.values()), topic)
+        consumer.close()
+        return messages
+
+    def dead_letters(self, topic, group):
+        """By the record that each stands for, read as a tool for Spring's headers would."""
+        letters = {}
+        for message in self.read(f"{topic}-dlt"):
+            headers = dict(message.headers())
+            if headers.get("kafka_dlt-original-consumer-group") == group.encode():
+                (partition,) = struct.unpack(">i", headers["kafka_dlt-original-partition"])
+                (offset,) = struct.unpack(">q", headers["kafka_dlt-original-offset"])
+                letters[headers["kafka_dlt-original-topic"].decode(), partition, offset] = message
+        return letters
+
     def ends(self, topic, partitions=None):
         partitions = partitions or len(self.admin.list_topics(timeout=10).topics[topic].partitions)
         asked = {TopicPartition(topic, number): OffsetSpec.latest() for number in range(partitions)}
@@ -67,6 +129,13 @@ class Kafka:
         asked = self.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)], request_timeout=10)
         answers = asked[group].result().topic_partitions
         return {(each.topic, each.partition): each.offset for each in answers if each.offset >= 0}
+
+    def last_commit(self, group, topic):
+        """Partition 0's metadata, decoded. For tests to wait on; the checkers do not use it."""
+        consumer = Consumer(self.config | {"group.id": group})
+        (stored,) = consumer.committed([TopicPartition(topic, 0)], 10)
+        consumer.close()
+        return metadata.decode(stored.offset, stored.metadata or "")
 
     def sample_commits(self, group):
         """In the form that the checkers take."""

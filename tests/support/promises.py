@@ -6,6 +6,7 @@ Each returns its violations, so an empty list is a pass.
 import itertools
 import json
 import math
+import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
@@ -59,12 +60,18 @@ class History:
         return {run.record for run in self.runs() if run.outcome == "end"}
 
 
-def lost(produced, runs, commits):
+def written_at(letters):
+    """When each dead letter was sent, on the clock of the history. This is the `dead` of the checkers."""
+    skew = time.time() - time.monotonic()
+    return {record: message.timestamp()[1] / 1000 - skew - 0.05 for record, message in letters.items()}
+
+
+def lost(produced, runs, commits, dead=()):
     """No loss: the records that a commit passed before they were finished.
 
     `commits` holds (time, topic, partition, offset), where the time is no earlier than the commit.
     """
-    finished_at = defaultdict(lambda: math.inf)
+    finished_at = defaultdict(lambda: math.inf, dead)
     for run in runs:
         if run.outcome == "end":
             finished_at[run.record] = min(finished_at[run.record], run.end)
@@ -89,20 +96,40 @@ def moved_back(commits):
     return found
 
 
-def out_of_order(runs, order="key"):
-    """Order: pairs of runs in one lane that overlap, go back, or pass a record that has not finished."""
-    lanes = defaultdict(list)
+def out_of_order(runs, order="key", dead=(), may_rewind=lambda before, after: False):
+    """Order: pairs of runs in one lane that overlap, go back, or pass a record that has not finished.
+
+    `may_rewind` says of a pair whether a lost host or session lies between them.
+    """
+    lanes, finished_at = defaultdict(list), defaultdict(lambda: math.inf, dead)
     for run in sorted(runs, key=lambda run: run.start):
         if order == "partition" or (order == "key" and run.key is not None):
             lanes[run.topic, run.partition, run.key if order == "key" else None].append(run)
+        if run.outcome == "end":
+            finished_at[run.record] = min(finished_at[run.record], run.end)
     return [
         (before, after)
         for lane in lanes.values()
         for before, after in itertools.pairwise(lane)
         if (after.start < before.end if before.end is not None else after.pid == before.pid)
-        or after.offset < before.offset
-        or (after.offset > before.offset and before.outcome != "end")
+        or (after.offset < before.offset and not may_rewind(before, after))
+        or (after.offset > before.offset and after.start < finished_at[before.record])
     ]
+
+
+def wedged(produced, runs, dead=()):
+    """No wedge: the records that were neither handled nor set aside, once all had time to be."""
+    return sorted(set(produced) - {run.record for run in runs if run.outcome == "end"} - set(dead))
+
+
+def dear_crashes(runs):
+    """Cheap crash: each dead process whose work ran again by more than one record for each of its threads."""
+    last, again = {}, defaultdict(Counter)
+    for run in sorted(runs, key=lambda run: run.start):
+        if (before := last.get(run.record)) and before.outcome != "fail":
+            again[before.pid][before.thread] += 1
+        last[run.record] = run
+    return {pid: threads.total() for pid, threads in again.items() if max(threads.values()) > 1}
 
 
 def run_again(runs):

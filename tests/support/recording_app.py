@@ -1,11 +1,15 @@
 """The app that tests run. It does what each record's value says, and writes down what it did.
 
 A value is JSON: `sleep` for some seconds, `fail` the first N attempts, `wait` for a file to exist, or
-`fail_until` it does. Those files and the history are in the folder that RECORDER names.
+`fail_until` it does. `poison` names a way in POISONS to go wrong each time, until the file `cured`
+exists. The file `outage` fails every record. Those files and the history are in the folder that RECORDER names.
 """
 
+import ctypes
 import json
 import os
+import signal
+import sys
 import threading
 import time
 from pathlib import Path
@@ -15,6 +19,30 @@ from kafkasup import App
 app = App()
 FOLDER = Path(os.environ["RECORDER"])
 _history = os.open(FOLDER / "history", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+
+
+class Invalid(Exception):
+    pass
+
+
+def _raise(error):
+    raise error
+
+
+def _spin_in_c():
+    ctypes.PyDLL(None).sleep(600)  # PyDLL keeps the GIL.
+
+
+POISONS = {
+    "raise": lambda: _raise(ValueError("a bad record")),
+    "invalid": lambda: _raise(Invalid("not worth a retry")),
+    "sys.exit": sys.exit,
+    "segfault": lambda: ctypes.string_at(0),
+    "oom": lambda: os.kill(os.getpid(), signal.SIGKILL),
+    "os._exit": lambda: os._exit(0),
+    "hang": lambda: time.sleep(600),
+    "gil": _spin_in_c,
+}
 
 
 def note(kind, record):
@@ -29,13 +57,17 @@ def obey(record):
         time.sleep(orders["sleep"])
     while "wait" in orders and not (FOLDER / orders["wait"]).exists():
         time.sleep(0.01)
+    if "poison" in orders and not (FOLDER / "cured").exists():
+        POISONS[orders["poison"]]()
+    if (FOLDER / "outage").exists():
+        raise ConnectionError("the service is down")
     if record.attempt <= orders.get("fail", 0):
         raise ValueError("told to fail")
     if "fail_until" in orders and not (FOLDER / orders["fail_until"]).exists():
         raise ConnectionError("the service is down")
 
 
-@app.handler()
+@app.handler(no_retry=Invalid)
 def handle(record):
     note("start", record)
     try:

@@ -9,6 +9,8 @@ from tests.support.kafka import unique
 from tests.support.supervisor import Supervisor
 from tests.support.waiting import wait_until
 
+KEEP_TRYING = "--on-failure", "retry", "--retry-backoff-max", 0.2
+
 
 def keyed(count, keys, **orders):
     """Records over `keys` keys, each with these orders for the recording app."""
@@ -74,7 +76,7 @@ class Scene:
     def wait_started(self, record):
         return wait_until(lambda: self.runs_of(record), f"{record} starts")[0]
 
-    def wait_finished(self, records=None, timeout_s=60):
+    def wait_finished(self, records=None, timeout_s=45):
         wanted = set(self.produced if records is None else records)
 
         def done():
@@ -87,15 +89,26 @@ class Scene:
         ends = {partition: end for topic in self.topics for partition, end in self.kafka.ends(topic).items()}
         wait_until(lambda: ends.items() <= self.committed().items(), lambda: f"{self.committed()} reach {ends}")
 
-    def assert_promises(self, order="key", run_again=0):
-        """Waits for the end of the topics first. `run_again` is how many repeats the faults allow."""
-        self.wait_finished()
+    def dead_letters(self):
+        return {at: each for topic in self.topics for at, each in self.kafka.dead_letters(topic, self.group).items()}
+
+    def assert_promises(self, order="key", run_again=0, poison=()):
+        """Waits for the end of the topics first. `run_again` is how many repeats the faults allow.
+
+        The `poison` records, and no others, must be in the dead-letter topic.
+        """
+        self.wait_finished(set(self.produced) - set(poison))
         self.wait_no_lag()
-        runs = self.history.runs()
-        assert promises.lost(self.produced, runs, self.commits) == []
+        runs, letters = self.history.runs(), self.dead_letters()
+        assert sorted(letters) == sorted(poison)
+        dead = promises.written_at(letters)
+        assert promises.lost(self.produced, runs, self.commits, dead) == []
         assert promises.moved_back(self.commits) == []
-        assert promises.out_of_order(runs, order) == []
-        assert sum(promises.run_again(runs).values()) <= run_again, promises.run_again(runs)
+        assert promises.out_of_order(runs, order, dead) == []
+        assert promises.wedged(self.produced, runs, dead) == []
+        assert promises.dear_crashes(runs) == {}
+        repeats = promises.run_again(run for run in runs if run.record not in dead)
+        assert sum(repeats.values()) <= run_again, repeats
 
     def end(self):
         for supervisor in self.supervisors:

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import psutil
 
-from kafkasup.supervisor.control import NotRunning, ask
+from kafkasup.shared.errors import Trouble
+from kafkasup.supervisor.control import ask
 from tests.support.waiting import wait_until
 
 KAFKASUP = [sys.executable, "-m", "kafkasup"]
@@ -57,7 +58,7 @@ class Supervisor:
         """Empty until the supervisor answers."""
         try:
             return ask(self.run_dir / "control.sock", {"command": "status"})["workers"]
-        except NotRunning:
+        except Trouble:
             return []
 
     def partitions(self):
@@ -66,7 +67,7 @@ class Supervisor:
     def problems(self):
         return "\n".join(problem for worker in self.workers() for problem in worker["problems"])
 
-    def wait_for(self, condition, what, timeout_s=60):
+    def wait_for(self, condition, what, timeout_s=45):
         def check():
             result = condition()
             assert result or self.process.poll() is None, f"The supervisor ended before: {what}\n{self.log()[-3000:]}"
@@ -74,7 +75,7 @@ class Supervisor:
 
         return wait_until(check, lambda: f"{what}\n{self.workers()}", timeout_s)
 
-    def wait_for_log(self, text, timeout_s=60):
+    def wait_for_log(self, text, timeout_s=45):
         self.wait_for(lambda: text in self.log(), f"the log says {text!r}", timeout_s)
 
     def wait_running(self):

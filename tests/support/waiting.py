@@ -1,7 +1,7 @@
 import time
 
 
-def wait_until(condition, what, timeout_s=60):
+def wait_until(condition, what, timeout_s=45):
     """Returns the condition's first true value. `what` may be a function, to describe the state at the end."""
     deadline = time.monotonic() + timeout_s
     while not (result := condition()):

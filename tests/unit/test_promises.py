@@ -49,5 +49,26 @@ def test_clean_hand_over():
     assert promises.run_again([run(0, 1, 2), run(0, 3, 4)]) == {("t", 0, 0): 1}
 
 
+def test_a_dead_letter_finishes_its_record_only_from_when_it_was_written():
+    produced, runs = [("t", 0, 0), ("t", 0, 1)], [run(0, 1, 2, "fail"), run(1, 4, 5)]
+    in_time, too_late = {("t", 0, 0): 3}, {("t", 0, 0): 7}
+    assert promises.lost(produced, runs, [(6, "t", 0, 2)], in_time) == []
+    assert promises.lost(produced, runs, [(6, "t", 0, 2)], too_late) == [("t", 0, 0)]
+    assert not promises.out_of_order(runs, dead=in_time)
+    assert promises.out_of_order(runs, dead=too_late)
+
+
+def test_cheap_crash():
+    first = [run(0, 1, 2), run(1, 2, None, None)]
+    assert promises.dear_crashes([*first, run(1, 5, 6, pid=2)]) == {}
+    assert promises.dear_crashes([*first, run(0, 4, 5, pid=2), run(1, 5, 6, pid=2)]) == {1: 2}
+
+
+def test_no_wedge():
+    produced, runs = [("t", 0, 0), ("t", 0, 1)], [run(0, 1, 2, "fail")]
+    assert promises.wedged(produced, runs) == produced
+    assert promises.wedged(produced, [*runs, run(1, 4, 5)], {("t", 0, 0): 3}) == []
+
+
 def test_bounded():
     assert promises.over_budget({1: 300, 2: 301}, 300) == {2: 301}

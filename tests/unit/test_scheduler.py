@@ -63,7 +63,7 @@ class AgainstTheModel(RuleBasedStateMachine):
             self.scheduler.finish(job)
             self.unfinished = [each for each in self.unfinished if each[1] != job.offset]
         else:
-            self.scheduler.retry(job, self.now + wait)
+            self.scheduler.defer(job, self.now + wait)
             self.waiting[job.offset] = self.now + wait
 
     @rule()

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from kafkasup.shared.client_settings import consumer_config
+from kafkasup.shared.client_settings import consumer_config, handler_timeout_s, max_poll_interval_s
 from kafkasup.shared.errors import Misconfigured
 from kafkasup.shared.settings import DECLARED, Settings
 from kafkasup.shared.sources import find_run_dir, load_settings
@@ -85,7 +85,21 @@ def test_the_run_directory_follows_its_file(tmp_path):
 def test_the_file_from_init_shows_the_true_defaults():
     uncommented = re.sub(r"(?m)^# (\w+ = )", r"\1", config_text())
     assert all(f"\n{name} = " in uncommented for name in DECLARED)
-    assert load(uncommented) == load(config_text()) == Settings(group="my-app")
+    assert load(config_text()) == Settings(group="my-app")
+    assert load(uncommented) == Settings(group="my-app", handler_timeout=handler_timeout_s(load()))
+
+
+def test_in_scheme_1_the_timeout_and_the_poll_interval_follow_each_other():
+    def both(*client, **flags):
+        settings = load(flags={"scheme": "1"} | flags, client=client)
+        return handler_timeout_s(settings), max_poll_interval_s(settings)
+
+    assert both() == (240, 300)
+    assert both("max.poll.interval.ms=10000") == (8, 10)
+    assert both(handler_timeout="800") == (800, 1000)
+    assert both("max.poll.interval.ms=10000", scheme="2") == (240, 10)
+    with pytest.raises(Misconfigured, match=r"must be below max\.poll\.interval\.ms in scheme 1"):
+        both("max.poll.interval.ms=10000", handler_timeout="10")
 
 
 def test_consumers_share_one_prefetch_budget():

@@ -1,0 +1,168 @@
+"""What `kafkasup dlq list`, `show` and `replay` do. They need the broker, and no running supervisor."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from kafkasup.shared.errors import Misconfigured, Trouble
+from kafkasup.shared.logs import printable, set_up_logging
+from kafkasup.shared.rundir import RunDir
+from kafkasup.shared.settings import Settings
+from kafkasup.worker.client_check import check_with_client
+from kafkasup.worker.letter import own_headers
+from kafkasup.worker.letterbox import REPLAYED, STARTED, DeadLetter, Letterbox
+from kafkasup.worker.loader import load_program
+from kafkasup.worker.replay import replay
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+
+
+def _parse_time(flag: str, text: str | None) -> float | None:
+    """Milliseconds since the epoch, from an ISO time (local, unless it has an offset) or one such as -2h."""
+    if text is None:
+        return None
+    try:
+        if ago := re.fullmatch(r"-?(\d+)([smhd])", text):
+            return (datetime.now().astimezone() - timedelta(**{_UNITS[ago[2]]: int(ago[1])})).timestamp() * 1000
+        return datetime.fromisoformat(text).timestamp() * 1000
+    except (ValueError, OverflowError):
+        raise Misconfigured(f"{flag} must be a time such as 2026-01-31T12:00Z or -2h, not {text!r}.") from None
+
+
+@dataclass(frozen=True)
+class Selection:
+    ids: list[str]
+    since_ms: float | None
+    until_ms: float | None
+    error: str | None
+    key: str | None
+
+    def of(self, box: Letterbox) -> Iterator[DeadLetter]:
+        for each in box.letters():
+            failure, written_ms = each.letter.failure, each.message.timestamp()[1]
+            if (
+                (not self.ids or each.id in self.ids)
+                and (self.since_ms is None or written_ms >= self.since_ms)
+                and (self.until_ms is None or written_ms < self.until_ms)
+                and (self.error is None or self.error.lower() in f"{failure.kind}: {failure.message}".lower())
+                and (self.key is None or each.message.key() == os.fsencode(self.key))
+            ):
+                yield each
+
+    def require_ids(self, found: set[str]) -> None:
+        if missing := [each for each in self.ids if each not in found]:
+            raise Trouble(f"No dead letter {missing[0]} matches. An id is TOPIC:PARTITION:OFFSET, as listed.")
+
+
+def select(
+    ids: list[str] | None, since: str | None, until: str | None, error: str | None, key: str | None
+) -> Selection:
+    return Selection(ids or [], _parse_time("--since", since), _parse_time("--until", until), error, key)
+
+
+def list_letters(settings: Settings, selection: Selection, *, as_json: bool) -> None:
+    box = _open(settings)
+    marks = box.marks()
+    rows = sorted((_summary(each, marks) for each in selection.of(box)), key=lambda row: row["time"])
+    if as_json:
+        print(json.dumps(rows, indent=2))
+        return
+    table = [("ID", "TIME", "STATE", "KEY", "ERROR")] if rows else []
+    for row in rows:
+        error = f"{row['error'].removeprefix('builtins.')}: {row['message']}"
+        key = "-" if row["key"] is None else row["key"]
+        table.append((printable(row["id"]), row["time"][:19], row["state"], _cut(key, 24), _cut(error, 100)))
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for line in table:
+        print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+    note = f" {box.unreadable} records with no dead-letter headers were passed over." if box.unreadable else ""
+    print(f"Dead letters of group {printable(settings.group)}: {len(rows)}.{note}")
+
+
+def show_letters(settings: Settings, selection: Selection) -> None:
+    box = _open(settings)
+    marks, found = box.marks(), set()
+    for each in selection.of(box):
+        found.add(each.id)
+        message = each.message
+        fields = [
+            *_summary(each, marks).items(),
+            ("stored at", f"{message.topic()}:{message.partition()}:{message.offset()}"),
+            *(("header", f"{name}={_text(value)}") for name, value in own_headers(message.headers())),
+            ("value", _text(message.value())),
+            *(("", line) for line in each.letter.failure.trace.splitlines()),
+        ]
+        print(*(f"{name:<10} {printable(str(value))}" for name, value in fields), "", sep="\n")
+    selection.require_ids(found)
+    if not found:
+        print("No dead letter matches.")
+
+
+def replay_letters(settings: Settings, selection: Selection, *, dry_run: bool) -> bool:
+    """Returns whether none failed."""
+    set_up_logging(settings.log_format, settings.log_level, None)
+    program = load_program(settings)
+    check_with_client(settings)
+    run_dir = RunDir(settings.run_dir)
+    if not dry_run and run_dir.prepare_and_lock("replay") is None:
+        raise Trouble(f"Another replay is running from {run_dir.path}.")
+    box = Letterbox(settings, sorted(program.routes))
+    marks = box.marks()
+    found = {each.mark_key: each.id for each in selection.of(box)}
+    selection.require_ids(set(found.values()))
+    done = [key for key in found if marks.get(key) == REPLAYED]
+    unknown = [] if selection.ids else [key for key in found if marks.get(key) == STARTED]
+    for key in unknown:
+        print(f"Left out {printable(found[key])}: a replay ended inside it. Name it with --id to run it again.")
+    wanted = found.keys() - {*done, *unknown}
+    if dry_run:
+        print(*(f"Would replay {printable(found[key])}.\n" for key in found if key in wanted), sep="", end="")
+        print(f"Would replay {len(wanted)}; {len(done)} were replayed before.")
+        return True
+    ran = failed = 0
+    with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True)) as progress:
+        task = progress.add_task("Replaying", total=len(wanted))
+        letters = (each for each in box.letters() if each.mark_key in wanted)
+        for each, error in replay(program, box, letters) if wanted else ():
+            progress.advance(task)
+            ran, failed = ran + 1, failed + (error is not None)
+            if error is not None:
+                print(printable(f"{each.id} failed again, with {type(error).__name__}: {error}"))
+    print(f"Replayed {ran - failed}; {failed} failed; {len(done)} were replayed before.")
+    return not failed
+
+
+def _open(settings: Settings) -> Letterbox:
+    """The app is imported only if it has to say which topics it reads."""
+    set_up_logging(settings.log_format, "error", None)
+    check_with_client(settings)
+    return Letterbox(settings, sorted(settings.topics or load_program(settings).routes))
+
+
+def _summary(each: DeadLetter, marks: dict[bytes, str]) -> dict[str, Any]:
+    written = datetime.fromtimestamp(each.message.timestamp()[1] / 1000).astimezone()
+    return {
+        "id": each.id,
+        "time": written.isoformat(timespec="milliseconds"),
+        "state": marks.get(each.mark_key, "new"),
+        "key": _text(each.message.key()),
+        "attempts": each.letter.attempts,
+        "error": each.letter.failure.kind,
+        "message": each.letter.failure.message,
+    }
+
+
+def _text(data: bytes | None) -> str | None:
+    return None if data is None else data.decode(errors="backslashreplace")
+
+
+def _cut(text: str, width: int) -> str:
+    text = printable(text)
+    return text if len(text) <= width else text[: width - 3] + "..."

@@ -1,0 +1,44 @@
+"""After a worker's death: logs where its threads were, and notes which records may be to blame."""
+
+from collections import Counter, defaultdict
+
+from loguru import logger
+
+from kafkasup.shared.board import Call, stacks_path
+from kafkasup.shared.deaths import TIMED_OUT, Death, cause_of, write_death
+from kafkasup.shared.rundir import RunDir
+from kafkasup.supervisor.watchdog import Watchdog
+
+
+def deaths_by_token(calls: list[Call], exit_code: int, watchdog: Watchdog) -> dict[int, Death]:
+    """`calls` are those that the board showed when the process died. Pure."""
+    cause, crowd = cause_of(exit_code), len(calls)
+    if watchdog.fired_at is not None and (watchdog.overdue or watchdog.is_silent):
+        cause = TIMED_OUT
+        if not watchdog.is_silent:
+            calls, crowd = [call for call in calls if call in watchdog.overdue], 0
+    offsets = defaultdict(list)
+    for call in calls:
+        offsets[call.token].append(call.offset)
+    return {token: Death(cause, sorted(own), crowd) for token, own in offsets.items()}
+
+
+def note_deaths(run_dir: RunDir, deaths: dict[int, Death]) -> None:
+    try:
+        for token, death in deaths.items():
+            write_death(run_dir, token, death)
+    except OSError as error:
+        logger.error("Cannot note which records were running: {}", error)
+
+
+def log_stacks(run_dir: RunDir, slot: int, pid: int) -> None:
+    """Whatever the process has dumped since the last call. Threads with the same stack share an entry."""
+    path = stacks_path(run_dir, pid)
+    if not path.exists() or not (dump := path.read_text(errors="replace")):
+        return
+    path.write_text("")
+    blocks = (block.strip().partition("\n") for block in dump.split("\n\n"))
+    stacks = Counter((title.startswith("Current"), frames) for title, _, frames in blocks if frames)
+    for (is_current, frames), count in stacks.items():
+        who = "the thread that took the signal" if is_current else f"{count} of its threads"
+        logger.bind(detail=frames).error("Slot {}, {}, most recent call first:", slot, who)

@@ -1,0 +1,49 @@
+"""Enforces handler_timeout from outside the worker, where a held GIL cannot stop it. Pure."""
+
+import enum
+from collections.abc import Sequence
+
+from kafkasup.shared.board import Call
+
+_GIL_HELD_AFTER_S = 1.5
+"""With no heartbeat. The worker's main thread makes five a second, whenever it can get the GIL."""
+_SETTLE_S = 0.4
+"""For the worker to stop starting records, once it has been asked to."""
+
+
+class Action(enum.Enum):
+    NONE = enum.auto()
+    ASK_TO_DRAIN = enum.auto()
+    KILL = enum.auto()
+
+
+class Watchdog:
+    """For one process. It times a call by how long the board has shown it, so workers need read no clock."""
+
+    def __init__(self, timeout_s: float, drain_s: float) -> None:
+        self._timeout_s = timeout_s
+        self._drain_s = drain_s
+        self._first_seen: dict[Call, float] = {}
+        self._others_seen_at = 0.0
+        self.fired_at: float | None = None
+        self.overdue: list[Call] = []
+        self.is_silent = False
+        """The heartbeat has stopped. Then every call is stuck, and being overdue proves nothing."""
+
+    def observe(self, calls: Sequence[Call], heartbeat: float | None, now: float) -> Action:
+        """`heartbeat` is None while the worker starts."""
+        self._first_seen = {call: self._first_seen.get(call, now) for call in calls}
+        self.overdue = [call for call in calls if now - self._first_seen[call] > self._timeout_s]
+        silence_s = 0 if heartbeat is None else now - heartbeat
+        self.is_silent = silence_s > _GIL_HELD_AFTER_S
+        if self.fired_at is None:
+            # Also a process that is stuck outside any handler.
+            if not self.overdue and silence_s <= max(self._timeout_s, 10) + 1:
+                return Action.NONE
+            self.fired_at = self._others_seen_at = now
+            return Action.ASK_TO_DRAIN
+        if len(self.overdue) < len(calls):
+            self._others_seen_at = now
+        # Only a heartbeat from after the others were done shows that the overdue ones had their chance to run.
+        settled = bool(self.overdue) and heartbeat is not None and heartbeat > self._others_seen_at + _SETTLE_S
+        return Action.KILL if self.is_silent or settled or now > self.fired_at + self._drain_s + 2 else Action.NONE
