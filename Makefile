@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint kafka loadtest
+.PHONY: demo test lint kafka loadtest chaos
 
 demo: $(READY)
 	@$(BIN)/python examples/demo.py
@@ -10,7 +10,7 @@ demo: $(READY)
 # Most tests wait on a broker or a timeout, so there are more runners than a small machine has cores.
 test: $(READY)
 	@$(BIN)/python -m deploy.kafka.broker --fetch
-	$(BIN)/pytest -n 3 $(ARGS)
+	$(BIN)/pytest -n 4 $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -23,6 +23,9 @@ kafka: $(READY)
 
 loadtest: $(READY)
 	@$(BIN)/python -m tests.load.loadtest $(ARGS)
+
+chaos: $(READY)
+	@$(BIN)/python -m tests.chaos.chaos $(ARGS)
 
 $(READY): pyproject.toml
 	@echo "Setting up .venv"

@@ -5,7 +5,6 @@ import os
 import re
 import secrets
 import socket
-import threading
 from functools import cache
 from pathlib import Path
 
@@ -89,7 +88,7 @@ class RunDir:
 
 def write_whole(path: Path, data: bytes, *, durable: bool = False) -> None:
     """Readers see the old content or the new, even if the writer is killed half-way."""
-    partial = path.with_name(f"{path.name}.{threading.get_native_id()}.partial")
+    partial = path.with_name(f"{path.name}.partial")
     with partial.open("wb") as file:
         file.write(data)
         if durable:

@@ -1,13 +1,12 @@
 """The host's allowance for giving up records with no proof that they are at fault.
 
 It is a file, so that an outage costs no more with 64 workers than with one, and a crash does not refill it.
-There is no lock. At worst two workers get the same ration.
 """
 
+import fcntl
 import json
 from pathlib import Path
 
-from kafkasup.shared.rundir import write_whole
 from kafkasup.worker.breaker import ration_interval_s
 
 _LOOK_EVERY_S = 0.02
@@ -23,16 +22,21 @@ class Ration:
     def take(self, now: float) -> bool:
         if now < self._next_look:
             return False
-        try:
-            first, last = json.loads(self._path.read_bytes())
-        except FileNotFoundError:
-            first = last = float("-inf")
-        if now - last > _FORGOTTEN_AFTER_S:
-            first = now
-        elif now - last < ration_interval_s(last - first):
-            self._next_look = now + _LOOK_EVERY_S
-            return False
-        write_whole(self._path, json.dumps([first, now]).encode())
+        self._next_look = now + _LOOK_EVERY_S
+        with self._path.open("a+b", buffering=0) as file:
+            try:
+                # Nobody ever waits for this lock, and the kernel frees it if we die.
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except (BlockingIOError, PermissionError):
+                return False
+            file.seek(0)
+            first, last = json.loads(file.read() or b"[-Infinity, -Infinity]")
+            if now - last > _FORGOTTEN_AFTER_S:
+                first = now
+            elif now - last < ration_interval_s(last - first):
+                return False
+            file.truncate(0)
+            file.write(json.dumps([first, now]).encode())
         self._was_taken = True
         return True
 

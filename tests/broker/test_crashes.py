@@ -87,7 +87,7 @@ def test_the_journal_of_a_topic_that_was_made_again_is_not_used(scene):
 
 def test_when_the_host_is_lost_the_next_owner_passes_over_what_the_last_commit_lists(scene):
     topic = scene.topic(1)
-    held, *rest = scene.produce([{"key": "held", "value": {"wait": "go"}}, *keyed(200, 20)])
+    held, *_ = scene.produce([{"key": "held", "value": {"wait": "go"}}, *keyed(200, 20)])
     first = scene.start("--commit-interval", 0.05, "-X", "session.timeout.ms=2000")
     wait_until(
         lambda: (last := scene.kafka.last_commit(scene.group, topic)) and last.progress.frontier == 201, "a commit"

@@ -54,7 +54,8 @@ def measure(kafka, topic, records, flags, folder):
         finally:
             supervisor.stop()
         assert f"Stopped after {records} records." in supervisor.log(), supervisor.log()
-        assert kafka.committed(group) == kafka.ends(topic)
+        assert kafka.committed(group, [topic]) == kafka.ends(topic)
+        kafka.close()
     return json.loads((folder / "rate").read_text())
 
 

@@ -29,6 +29,7 @@ def unique(prefix):
 class Kafka:
     def __init__(self, broker):
         self.broker = broker
+        self._reader = None
         self.config = {"bootstrap.servers": broker.address, "log_level": 2, "reconnect.backoff.max.ms": 500}
         self.admin = AdminClient(self.config | {"metadata.max.age.ms": 1000})
 
@@ -125,32 +126,46 @@ class Kafka:
         answers = self.admin.list_offsets(asked, request_timeout=10)
         return {(topic, each.partition): answer.result().offset for each, answer in answers.items()}
 
-    def committed(self, group):
-        asked = self.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)], request_timeout=10)
-        answers = asked[group].result().topic_partitions
-        return {(each.topic, each.partition): each.offset for each in answers if each.offset >= 0}
+    def committed(self, group, topics):
+        return {(each.topic, each.partition): each.offset for each in self._stored(group, topics) if each.offset >= 0}
 
     def last_commit(self, group, topic):
         """Partition 0's metadata, decoded. For tests to wait on; the checkers do not use it."""
-        consumer = Consumer(self.config | {"group.id": group})
-        (stored,) = consumer.committed([TopicPartition(topic, 0)], 10)
-        consumer.close()
+        stored = self._stored(group, [topic])[0]
         return metadata.decode(stored.offset, stored.metadata or "")
 
-    def sample_commits(self, group):
+    def sample_commits(self, group, topics):
         """In the form that the checkers take."""
         try:
-            committed = self.committed(group)
-        except KafkaException:  # The broker is starting.
+            committed = self.committed(group, topics)
+        except KafkaException:  # The broker is down, or starting.
             return []
         return [(time.monotonic(), *partition, offset) for partition, offset in committed.items()]
+
+    def _stored(self, group, topics):
+        # Not the admin client's call for this, which segfaults if the coordinator is not ready.
+        if self._reader is None or self._reader[0] != group:
+            self.close()
+            self._reader = group, Consumer(self.config | {"group.id": group, "enable.auto.commit": False})
+        consumer = self._reader[1]
+        described = [consumer.list_topics(topic, timeout=3).topics[topic] for topic in topics]
+        asked = [TopicPartition(each.topic, number) for each in described for number in sorted(each.partitions)]
+        return consumer.committed(asked, 10) if asked else []
+
+    def close(self):
+        if self._reader is not None:
+            self._reader[1].close()
+            self._reader = None
 
     def set_offsets(self, group, offsets):
         listed = [TopicPartition(*partition, offset) for partition, offset in offsets.items()]
         self.admin.alter_consumer_group_offsets([ConsumerGroupTopicPartitions(group, listed)])[group].result()
 
+    def describe(self, group):
+        return self.admin.describe_consumer_groups([group], request_timeout=10)[group].result()
+
     def members(self, group):
-        return self.admin.describe_consumer_groups([group], request_timeout=10)[group].result().members
+        return self.describe(group).members
 
     def lag_by_kafkas_tool(self, group):
         """The LAG column of ConsumerGroupCommand."""

@@ -2,6 +2,7 @@
 
 import shutil
 import textwrap
+import threading
 from pathlib import Path
 
 from tests.support import promises
@@ -21,6 +22,7 @@ class Scene:
     def __init__(self, kafka, folder):
         self.kafka = kafka
         self.folder = folder
+        self._sampling = threading.Lock()
         self.topics = []
         self.produced = []
         self.begin_again()
@@ -66,8 +68,9 @@ class Scene:
 
     def committed(self):
         """Also keeps what it saw, for the No loss checker."""
-        sample = self.kafka.sample_commits(self.group)
-        self.commits += sample
+        with self._sampling:  # Two answers that overtook each other would look like a commit moving back.
+            sample = self.kafka.sample_commits(self.group, self.topics)
+            self.commits += sample
         return {(topic, partition): offset for _, topic, partition, offset in sample}
 
     def runs_of(self, record):
@@ -113,3 +116,4 @@ class Scene:
     def end(self):
         for supervisor in self.supervisors:
             supervisor.kill()
+        self.kafka.close()

@@ -1,0 +1,80 @@
+from kafkasup.worker.breaker import Breaker, Verdict
+from kafkasup.worker.case import Case
+from kafkasup.worker.ration import Ration
+
+
+def fail(breaker, at, count=1):
+    cases = [Case(3) for _ in range(count)]
+    for case in cases:
+        breaker.failed(case, at)
+    return cases
+
+
+def succeed(breaker, at, count=1, had_failed=False):
+    for _ in range(count):
+        breaker.succeeded(at, at, had_failed=had_failed)
+
+
+def test_a_success_between_its_failures_proves_a_record_bad():
+    breaker = Breaker()
+    (case,) = fail(breaker, 1)
+    assert breaker.judge(case, 1) is Verdict.GIVE_UP_IF_RATIONED
+    succeed(breaker, 2)
+    breaker.failed(case, 3)
+    assert breaker.judge(case, 3) is Verdict.GIVE_UP
+
+
+def test_a_call_that_began_before_the_failure_proves_nothing():
+    breaker = Breaker()
+    (case,) = fail(breaker, 1)
+    breaker.succeeded(0.9, 1.1, had_failed=False)
+    breaker.failed(case, 2)
+    assert breaker.judge(case, 2) is Verdict.GIVE_UP_IF_RATIONED
+
+
+def test_retries_of_a_few_bad_records_do_not_open_it():
+    breaker = Breaker()
+    for case in fail(breaker, 1, count=4) * 50:
+        breaker.failed(case, 2)
+    assert not breaker.is_open
+
+
+def test_it_stays_open_through_stray_successes_and_gives_fresh_attempts_when_it_closes():
+    breaker = Breaker()
+    held, *_ = fail(breaker, 0, count=5)
+    for second in range(1, 20):
+        succeed(breaker, second, count=2)
+        fail(breaker, second + 0.5)
+        assert breaker.judge(held, second + 0.5) is Verdict.HOLD
+    succeed(breaker, 20, count=3)
+    assert (breaker.is_open, breaker.is_watching) == (False, False)
+    assert breaker.judge(held, 20) is Verdict.START_AFRESH
+
+
+def test_an_outage_that_comes_back_while_the_held_records_recover_opens_it_again():
+    breaker = Breaker()
+    held = fail(breaker, 0, count=100)
+    succeed(breaker, 10, count=3, had_failed=True)
+    for case in held[3:]:
+        breaker.failed(case, 11)
+        assert breaker.judge(case, 11) is not Verdict.GIVE_UP
+    assert breaker.is_open
+
+
+def test_calls_slow_down_as_an_outage_lasts():
+    breaker = Breaker()
+    fail(breaker, 0, count=5)
+    permits = [tick // 1000 for tick in range(200_000) if breaker.take_permit(tick / 1000)]
+    assert permits.count(0) > 300
+    assert permits.count(199) == 5
+
+
+def test_workers_share_one_ration_which_thins_out(tmp_path):
+    workers = [Ration(tmp_path / "ration") for _ in range(8)]
+    given = [tick / 10 for tick in range(36_000) for each in workers[tick % 8 :][:2] if each.take(tick / 10)]
+    assert 18 <= sum(at <= 20 for at in given) <= 21
+    assert len(given) < 150
+    assert not workers[0].take(given[-1] + 1)
+    for each in workers:
+        each.refund()
+    assert workers[0].take(given[-1] + 1)
