@@ -71,7 +71,8 @@ def run(folder: Path) -> bool:
     booked = db.execute("SELECT customer, id, cents FROM booked ORDER BY customer, rowid").fetchall()
     expected = sorted((order["customer"], order["id"], order["cents"]) for order in orders)
     if booked != expected or supervisor.returncode:
-        print(f"FAILED: {len(booked)} of {ORDERS} booked, or not in order. The log:\n{(folder / 'log').read_text()}")
+        print((folder / "log").read_text())
+        print(f"FAILED: {len(booked)} booked, as expected: {booked == expected}, exit code {supervisor.returncode}.")
         return False
     print(f"Checked: all {ORDERS} orders were booked once, and each customer's in order.")
     return True

@@ -70,6 +70,7 @@ class Parent:
                 slot.watch()
             self._wait_until(self._start_those_due())
         self._wind_down()
+        self._signals.ignore_from_now()
         self._control.unlink()
         os.close(self._lock)
         if self._exit_code == 0:

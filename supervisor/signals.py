@@ -23,6 +23,10 @@ class Signals:
             return list(self.reader.recv(4096))
         return []
 
+    def ignore_from_now(self) -> None:
+        """The interpreter restores the default actions as it ends, and a late TERM would change the exit code."""
+        signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED)
+
     def close_in_child(self) -> None:
         self.reader.close()
         self._writer.close()

@@ -101,7 +101,7 @@ class Dispatcher(ABC):
             self._scheduler.make_ready(window.spent.pop())
 
     def _run_with_care(self, job: Job, seat: Seat) -> bool:
-        """Run a job that was taken, or put it where it has to wait. False, with nothing done, in a quarantine."""
+        """Run a job that was taken, or put it where it has to wait. False, with nothing done, if it may not start."""
         triage, window, case, now = self._triage, job.window, job.case, time.monotonic()
         if case is not None:
             if case.suspect is not None and not case.not_before:
@@ -120,7 +120,7 @@ class Dispatcher(ABC):
                 self._scheduler.set_aside(job, window.paced)
             return True
         seat.row[TOKEN] = window.token
-        if not triage.may_start(seat, case.suspect if case else None, job.offset):
+        if self._runtime.shutdown.requested or not triage.may_start(seat, case.suspect if case else None, job.offset):
             return False
         record = FetchedRecord()
         record._message, record._attempt, job.has_permit = job.message, job.attempt, False

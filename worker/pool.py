@@ -50,6 +50,7 @@ class Pool(Dispatcher):
         calls, row, sleepers, turns = seat.calls, seat.row, self._sleepers, self._scheduler.turns
         take, finish, triage = self._scheduler.take, self._scheduler.finish, self._triage
         try_lock, unlock = self._lock.acquire, self._lock.release
+        shutdown = self._runtime.shutdown
         bell = threading.Lock()
         bell.acquire()
         self.has_threads = True
@@ -78,7 +79,7 @@ class Pool(Dispatcher):
             window = job.window
             row[TOKEN] = window.token
             row[RUNNING] = job.offset + 1
-            if triage.is_alert or job.case is not None:
+            if triage.is_alert or job.case is not None or shutdown.requested:
                 row[RUNNING] = 0
                 self._see_through(job, seat)
                 job = None
