@@ -90,7 +90,7 @@ def read_board(run_dir: RunDir, pid: int) -> Reading:
     rows = [words[start : start + _ROW_WORDS] for start in range(_HEADER_WORDS, len(words), _ROW_WORDS)]
     try:
         report = msgspec.json.decode((run_dir.boards / f"{pid}.json").read_bytes(), type=Report)
-    except FileNotFoundError:
+    except (FileNotFoundError, msgspec.DecodeError):  # A power cut can tear it.
         report = Report()
     return Reading(words[_HEARTBEAT_NS], rows, report)
 

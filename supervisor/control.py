@@ -74,6 +74,8 @@ class ControlServer:
         return {"error": f"A request is one JSON object on a line of up to {_MAX_REQUEST_BYTES} bytes."}
 
     def _write(self, client: socket.socket) -> None:
+        if client not in self._buffers:  # Dropped since this round's select, to make room.
+            return
         try:
             self._buffers[client] = self._buffers[client][client.send(self._buffers[client]) :]
         except OSError:

@@ -1,10 +1,11 @@
 """After a worker's death: logs where its threads were, and notes which records may be to blame."""
 
+import signal
 from collections import Counter, defaultdict
 
 from loguru import logger
 
-from kafkasup.shared.board import Call, stacks_path
+from kafkasup.shared.board import Call, read_board, remove_boards, stacks_path
 from kafkasup.shared.deaths import TIMED_OUT, Death, cause_of, write_death
 from kafkasup.shared.rundir import RunDir
 from kafkasup.supervisor.watchdog import Watchdog
@@ -16,7 +17,9 @@ def deaths_by_token(calls: list[Call], exit_code: int, watchdog: Watchdog) -> di
     if watchdog.fired_at is not None and (watchdog.overdue or watchdog.is_silent):
         cause = TIMED_OUT
         if not watchdog.is_silent:
-            calls, crowd = [call for call in calls if call in watchdog.overdue], 0
+            # Of several, all but one may be waiting for a lock that the one holds.
+            calls = [call for call in calls if call in watchdog.overdue]
+            crowd = len(calls) if len(calls) > 1 else 0
     offsets = defaultdict(list)
     for call in calls:
         offsets[call.token].append(call.offset)
@@ -29,6 +32,15 @@ def note_deaths(run_dir: RunDir, deaths: dict[int, Death]) -> None:
             write_death(run_dir, token, death)
     except OSError as error:
         logger.error("Cannot note which records were running: {}", error)
+
+
+def examine_leftovers(run_dir: RunDir) -> None:
+    """For workers that died together with the last parent, as when the OOM killer takes a whole container."""
+    for path in run_dir.boards.iterdir():
+        if path.name.isdecimal():
+            calls = read_board(run_dir, int(path.name)).calls()
+            note_deaths(run_dir, deaths_by_token(calls, -signal.SIGKILL, Watchdog(0, 0)))
+    remove_boards(run_dir)
 
 
 def log_stacks(run_dir: RunDir, slot: int, pid: int) -> None:

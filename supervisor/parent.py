@@ -9,13 +9,13 @@ import time
 
 from loguru import logger
 
-from kafkasup.shared.board import remove_boards
 from kafkasup.shared.errors import EXIT_DRAIN_MISSED, EXIT_MISCONFIGURED
 from kafkasup.shared.logs import set_up_logging
 from kafkasup.shared.rundir import RunDir
 from kafkasup.shared.settings import Settings
 from kafkasup.supervisor.child import Child, adopt_orphans, reap_strangers
 from kafkasup.supervisor.control import ControlServer, Request
+from kafkasup.supervisor.inquest import examine_leftovers
 from kafkasup.supervisor.plan import plan_workers
 from kafkasup.supervisor.signals import Signals
 from kafkasup.supervisor.slot import Slot
@@ -35,7 +35,7 @@ class Parent:
         self._settings = dataclasses.replace(settings, procs=len(shares))
         self._slots = [Slot(number, cpus, self._settings, self._run_dir) for number, cpus in enumerate(shares)]
         self._lock = self._run_dir.acquire()
-        remove_boards(self._run_dir)
+        examine_leftovers(self._run_dir)
         self._retirers: dict[int, Child] = {}
         self._has_worked = False
         self._kill_at: float | None = None

@@ -13,6 +13,10 @@ from kafkasup.worker.case import Case
 _OPENS_AFTER = 5
 """Records that fail in a row. Retries do not count: a few bad records would open it over and over."""
 _CLOSES_AFTER = 3
+_VOUCHES_FOR = 25
+"""Records that failed while it was open, for each success since. A run of bad records followed by good ones
+looks just like an outage in which a few records had no need of the database, so the evidence must keep pace."""
+_CERTAIN_AFTER = 1000
 _RECENT_S = 1.0
 _BURST = 8
 
@@ -31,6 +35,7 @@ class Breaker:
         """While this is off, successes need not be reported."""
         self._failures = self._successes = 0
         self._streak_has_recovery = False
+        self._credit = float("inf")
         self._opened_at = self._closed_at = self._recovered_at = self._last_success_began = float("-inf")
         self._next_permit = self._next_probe = 0.0
 
@@ -47,18 +52,23 @@ class Breaker:
         case.last_failed_at = now
         case.vouched = self._last_success_began > case.first_failed_at
         if self._failures >= _OPENS_AFTER and not self.is_open:
-            self.is_open, self._opened_at, self._next_permit = True, now, now
+            self._open(now)
+        if self.is_open and not self._successes:
+            self._credit = 0
 
     def succeeded(self, began: float, now: float, *, had_failed: bool, count: int = 1) -> None:
         self._last_success_began = max(self._last_success_began, began)
         self._failures = 0
         self._successes += count
+        self._credit += count * _VOUCHES_FOR
         self._next_permit, self._next_probe = min(self._next_permit, now), now
         if had_failed:
             self._recovered_at, self._streak_has_recovery = now, True
         if self._successes >= _CLOSES_AFTER:
             self._closed_at = now if self.is_open else self._closed_at
-            self.is_open = self.is_watching = False
+            if self._credit >= _CERTAIN_AFTER * _VOUCHES_FOR:
+                self._credit = float("inf")
+            self.is_open, self.is_watching = False, self._credit < float("inf")
 
     def take_permit(self, now: float) -> bool:
         """For one call. Quick at first, to get past a run of bad records, and 5 a second in the end."""
@@ -85,11 +95,21 @@ class Breaker:
             return Verdict.GIVE_UP_IF_RATIONED if is_recent or case.deadly else Verdict.HOLD
         if self._closed_at > case.last_failed_at:
             return Verdict.START_AFRESH
+        if case.first_failed_at is not None and case.first_failed_at < self._closed_at:
+            if not self._credit:
+                self._open(now)
+                return Verdict.GIVE_UP_IF_RATIONED
+            self._credit -= 1
         if case.vouched:
             return Verdict.GIVE_UP
         if self._last_success_began > case.last_failed_at:
             return Verdict.GIVE_UP if is_recent or case.hopeless or case.deadly else Verdict.START_AFRESH
         return Verdict.GIVE_UP_IF_RATIONED
+
+    def _open(self, now: float) -> None:
+        self.is_open = self.is_watching = True
+        self._opened_at = self._next_permit = now
+        self._successes = 0
 
 
 def ration_interval_s(lasted_s: float) -> float:

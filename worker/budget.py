@@ -26,10 +26,11 @@ def may_take_one(budget: Load, total: Load, own: Load) -> bool:
     return not own.records and total.records < budget.records and total.bytes < budget.bytes
 
 
-def may_resume(budget: Load, total: Load, own: Load, at_pause: Load, partitions: int) -> bool:
+def may_resume(budget: Load, total: Load, own: Load, at_pause: Load, next_bytes: int, partitions: int) -> bool:
     """A pause throws away what the client had prefetched, so wait until a refill is worth that."""
     if not own.records:
         return may_take_one(budget, total, own)
     halved = own.records <= at_pause.records // 2 or own.bytes <= at_pause.bytes // 2
     small = all(held <= limit // (4 * partitions) for limit, held in zip(budget, own, strict=True))
-    return (halved or small) and min(room(budget, total, own, partitions)) > 0
+    free = room(budget, total, own, partitions)
+    return (halved or small) and free.records > 0 and free.bytes >= next_bytes

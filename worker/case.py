@@ -21,10 +21,12 @@ class Failure:
 
     @classmethod
     def of_exception(cls, error: BaseException) -> "Failure":
-        described = traceback.TracebackException.from_exception(error)
-        cause = _qualified(type(error.__cause__)) if error.__cause__ else ""
-        trace = "".join(described.format())[-_TRACE_CHARS:]
-        return cls(_qualified(type(error)), str(described)[:_MESSAGE_CHARS], trace, cause)
+        kind, cause = _qualified(type(error)), _qualified(type(error.__cause__)) if error.__cause__ is not None else ""
+        try:
+            described = traceback.TracebackException.from_exception(error)
+            return cls(kind, str(described)[:_MESSAGE_CHARS], "".join(described.format())[-_TRACE_CHARS:], cause)
+        except Exception:  # It is the user's class, and its __getattr__ may raise anything.
+            return cls(kind, "", "", cause)
 
     @classmethod
     def of_death(cls, cause: int) -> "Failure":

@@ -22,10 +22,9 @@ _COMPLAIN_AFTER_S = 10
 
 
 class Claims:
-    def __init__(self, runtime: Runtime, member: Member, cuts: dict[PartitionId, int]) -> None:
+    def __init__(self, runtime: Runtime, member: Member) -> None:
         self._runtime = runtime
         self._member = member
-        self._cuts = cuts
         self._next_try = 0.0
         self.wanted: dict[PartitionId, float] = {}
         """Assigned and not claimed yet, with the time of the assignment."""
@@ -73,12 +72,14 @@ class Claims:
     ) -> Partition | None:
         runtime = self._runtime
         stored = None if offset is None else Progress(offset)
+        if commit is not None and commit.topic_id >> 32 != topic_id >> 32:
+            commit = None  # Copied from another cluster, as MirrorMaker does. Only the offset holds here.
         if commit is not None:
             commit = recover(runtime.run_dir, which, commit)
             stored = commit.progress
-        remade = commit is not None and commit.topic_id != topic_id and 0 not in (commit.topic_id, topic_id)
+        remade = commit is not None and commit.topic_id != topic_id
         policy = reset_policy(runtime.settings)
-        start = starting_point(stored, first=first, end=end, policy=policy, remade=remade, cut_at=self._cuts.get(which))
+        start = starting_point(stored, first=first, end=end, policy=policy, remade=remade)
         if start.progress is None:
             text = (
                 f"{label(which)} is not read: {start.reset}, and auto.offset.reset is error. "
@@ -86,7 +87,6 @@ class Claims:
             )
             runtime.problems.report(("reset", which), text, lasts_s=10)
             return None
-        self._cuts.pop(which, None)
         position = start.progress.commit_point
         if start.reset:
             logger.warning("Reset {} to offset {}: {}.", label(which), position, start.reset)

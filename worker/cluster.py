@@ -2,6 +2,7 @@
 
 import logging
 import time
+import zlib
 from collections.abc import Collection
 from concurrent.futures import Future, wait
 from typing import Any, NamedTuple
@@ -30,7 +31,7 @@ def quiet_logger(name: str) -> logging.Logger:
 
 class Topic(NamedTuple):
     id: int
-    """Half of the topic's UUID, or 0 if the cluster gives none."""
+    """A hash of the cluster's id, and then 32 bits of the topic's. 0 if the cluster gives topics none."""
     partitions: int
     led: frozenset[int]
     """The partitions that have a leader."""
@@ -47,6 +48,7 @@ class Cluster:
         self._login_error = ""
         self._has_answered = False
         self._has_controller = False
+        self._cluster_hash = 0
         self.topics: dict[str, Topic] = {}
         """The latest word on each topic that has been seen to exist."""
         self.in_trouble = False
@@ -70,16 +72,19 @@ class Cluster:
 
     def describe(self, topics: Collection[str]) -> dict[str, Topic | KafkaError]:
         """Asks the broker now."""
-        found: dict[str, Topic | KafkaError]
         try:
             if not self._has_controller:
                 # Only a controller tells topic ids, and librdkafka's embedded cluster has none.
                 answers = {topic: self.admin.list_topics(topic, timeout=_TIMEOUT_S) for topic in topics}
-                self._has_controller = any(each.controller_id in each.brokers for each in answers.values())
+                answer = next(iter(answers.values()))
+                self._cluster_hash = zlib.crc32(str(answer.cluster_id).encode()) >> 1
+                self._has_controller |= answer.controller_id in answer.brokers
                 found = {topic: _listed(each.topics[topic]) for topic, each in answers.items()}
             if self._has_controller:
                 futures = self.admin.describe_topics(TopicCollection(list(topics)), request_timeout=_TIMEOUT_S)
-                found = {topic: _described(outcome) for topic, outcome in _outcomes(futures).items()}
+                found = {
+                    topic: _described(outcome, self._cluster_hash) for topic, outcome in _outcomes(futures).items()
+                }
         except KafkaException as error:
             return dict.fromkeys(topics, error.args[0])
         self.topics.update({name: topic for name, topic in found.items() if isinstance(topic, Topic)})
@@ -157,11 +162,13 @@ def _listed(answer: Any) -> Topic | KafkaError:
     return answer.error or Topic(0, len(answer.partitions), led)
 
 
-def _described(answer: Any) -> Topic | KafkaError:
+def _described(answer: Any, cluster_hash: int) -> Topic | KafkaError:
     if isinstance(answer, KafkaError):
         return answer
     led = frozenset(each.id for each in answer.partitions if each.leader is not None and each.leader.id >= 0)
-    return Topic(answer.topic_id.get_least_significant_bits(), len(answer.partitions), led)
+    return Topic(
+        cluster_hash << 32 | answer.topic_id.get_least_significant_bits() & 0xFFFFFFFF, len(answer.partitions), led
+    )
 
 
 def _outcomes(futures: dict[Any, Future[Any]]) -> dict[Any, Any]:

@@ -22,34 +22,47 @@ _TIMEOUT_S = 5
 class _Post(NamedTuple):
     message: Any
     headers: Headers
-    on_result: Callable[[str], None]
+    on_result: Callable[[str | None], None]
 
 
 class DeadLetters:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._posts: queue.SimpleQueue[_Post] = queue.SimpleQueue()
-        self._start_once = threading.Lock()
+        self._unanswered: dict[int, _Post] = {}
+        self._starting = threading.Lock()
+        self._thread: threading.Thread | None = None
         self._producer: Producer | None = None
         self._prepared: dict[str, str] = {}
         """For each topic that was seen to: why it could not be created, if so."""
 
-    def send(self, message: Any, headers: Headers, on_result: Callable[[str], None]) -> None:
-        """Never blocks. `on_result` is called on another thread: with "" once the broker has it, or with why not."""
+    def send(self, message: Any, headers: Headers, on_result: Callable[[str | None], None]) -> None:
+        """Never blocks. `on_result` gets None once the broker has the letter, or else why not."""
+        with self._starting:
+            if self._thread is None:
+                thread = threading.Thread(target=self._run, name="dead-letters", daemon=True)
+                try:
+                    thread.start()
+                except RuntimeError as error:
+                    on_result(repr(error))
+                    return
+                self._thread = thread
         self._posts.put(_Post(message, headers, on_result))
-        if self._start_once.acquire(blocking=False):
-            threading.Thread(target=self._run, name="dead-letters", daemon=True).start()
 
     def _run(self) -> None:
         while True:
-            with contextlib.suppress(queue.Empty):
-                post = self._posts.get(timeout=0.002 if self._producer is not None and len(self._producer) else 1)
-                try:
+            try:
+                with contextlib.suppress(queue.Empty):
+                    post = self._posts.get(timeout=0.002 if self._unanswered else 1)
+                    self._unanswered[id(post)] = post
                     self._produce(post)
-                except Exception as error:
-                    post.on_result(str(error))
-            if self._producer is not None:
-                self._producer.poll(0)
+                if self._producer is not None:
+                    self._producer.poll(0)
+            except Exception as error:
+                # The producer may be past saving. Its letters are written again by the next.
+                posts, self._unanswered, self._producer = self._unanswered, {}, None
+                for post in posts.values():
+                    post.on_result(repr(error))
 
     def _produce(self, post: _Post) -> None:
         settings, source = self._runtime.settings, post.message.topic()
@@ -60,8 +73,9 @@ class DeadLetters:
             self._prepared[topic] = self._create(topic, source)
 
         def on_delivery(error: KafkaError | None, _: object) -> None:
-            # After a failure the topic is seen to again: it may have been deleted.
-            post.on_result(f"{error.str()}.{self._prepared.pop(topic, '')}" if error else "")
+            if self._unanswered.pop(id(post), None) is not None:
+                # After a failure the topic is seen to again: it may have been deleted.
+                post.on_result(None if error is None else f"{error.str()}.{self._prepared.pop(topic, '')}")
 
         headers: Any = post.headers
         self._producer.produce(

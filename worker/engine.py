@@ -16,6 +16,7 @@ from kafkasup.worker.claims import Claims
 from kafkasup.worker.commits import Commits
 from kafkasup.worker.dispatcher import SHORT_WAIT_S, Dispatcher
 from kafkasup.worker.intake import Intake
+from kafkasup.worker.journal import commit_journals
 from kafkasup.worker.member import Member, MemberBroken, PartitionId, label
 from kafkasup.worker.membership import Membership
 from kafkasup.worker.partition import Partition
@@ -29,16 +30,13 @@ _REFUSAL_GRACE_S = 5
 
 
 class Engine:
-    """Lives as long as its consumer. `cuts` carries news of truncated logs over to the next one."""
+    """Lives as long as its consumer."""
 
-    def __init__(
-        self, runtime: Runtime, dispatcher: Dispatcher, membership: Membership, cuts: dict[PartitionId, int]
-    ) -> None:
+    def __init__(self, runtime: Runtime, dispatcher: Dispatcher, membership: Membership) -> None:
         settings = runtime.settings
         self._runtime = runtime
         self._dispatcher = dispatcher
         self._membership = membership
-        self._cuts = cuts
         self._partitions: dict[PartitionId, Partition] = {}
         self._batch = client_settings.batch_records(settings)
         self._rebalanced = False
@@ -53,7 +51,7 @@ class Engine:
             settings.buffer_bytes // 2 // settings.consumers,
         )
         self._intake = Intake(self._member, self._partitions, limit)
-        self._claims = Claims(runtime, self._member, cuts)
+        self._claims = Claims(runtime, self._member)
         self._commits = Commits(self._member, settings.commit_interval, runtime.problems)
 
     def run(self) -> None:
@@ -63,15 +61,19 @@ class Engine:
         try:
             wait_s = 0.0
             while not (shutdown.requested or self._must_rejoin):
+                self._runtime.turns[self._membership.id] = time.monotonic()
                 wait_s = self._turn(wait_s)
             self._drain()
-            if shutdown.leave_group or self._must_leave:
+            if self._membership.is_static and (shutdown.leave_group or self._must_leave):
                 left = self._member.leave(time.monotonic() + _LEAVE_S)
         finally:
             # Empty, unless we are here by an exception. Then the journals carry the progress over.
             self._release(list(self._partitions.values()), commit=False)
             self._runtime.assignments.pop(self._membership.id, None)
-            self._member.close()
+            try:
+                self._member.close()
+            finally:
+                self._runtime.turns.pop(self._membership.id, None)
         if left:
             self._membership.forget(self._runtime.run_dir)
 
@@ -127,12 +129,17 @@ class Engine:
             if partition is not None and partition.flowing:
                 self._intake.reached_end(partition, event.offset())
         elif error.code() == KafkaError._AUTO_OFFSET_RESET:
-            if cut := re.search(r"truncation detected .* broker end offset is (\d+)", error.str()):
-                self._cuts[which] = int(cut[1])
             if partition is None:
                 self._must_rejoin |= which in self._claims.wanted
             else:
                 self._displace(partition)
+                if cut := re.search(r"truncation detected .* broker end offset is (\d+)", error.str()):
+                    logger.warning(
+                        "Reset {} to offset {}: its log was cut back; 0 offsets skipped.", label(which), cut[1]
+                    )
+                    self._runtime.count("resets")
+                    partition.cut_back(int(cut[1]))
+                    self._commits.hurry()
         elif error.code() == KafkaError._FATAL:
             raise MemberBroken(group_errors.explain_fatal(error))
         elif refusal := group_errors.explain_refusal(error, self._runtime.settings):
@@ -174,8 +181,7 @@ class Engine:
 
     def released(self, partitions: list[PartitionId], *, lost: bool) -> None:
         self._rebalanced = True
-        for which in partitions:
-            self._claims.wanted.pop(which, None)
+        unclaimed = [which for which in partitions if self._claims.wanted.pop(which, None) is not None]
         if held := [self._partitions[which] for which in partitions if which in self._partitions]:
             names = ", ".join(label(partition.id) for partition in held)
             self._dispatcher.close(held)
@@ -184,6 +190,8 @@ class Engine:
             else:
                 logger.info("Handing over {}.", names)
             self._release(held, commit=not lost)
+        if not lost:
+            commit_journals(self._member, self._runtime.run_dir, unclaimed)
 
     def _release(self, partitions: list[Partition], *, commit: bool, deadline: float = float("inf")) -> None:
         """Drop what is queued and wait for what runs. Even after a loss: they may come straight back."""

@@ -4,6 +4,8 @@ import threading
 
 from loguru import logger
 
+from kafkasup.worker.case import Failure
+
 _EACH_SECOND = 10
 
 
@@ -21,6 +23,6 @@ class FailureLog:
                 return
             self._logged += 1
             unlogged, self._unlogged = self._unlogged, 0
-        logger.opt(exception=error).warning(
+        logger.bind(detail=Failure.of_exception(error).trace if error is not None else "").warning(
             text + (f" {unlogged} earlier failures were not logged." if unlogged else "")
         )

@@ -45,7 +45,12 @@ class Intake:
         total = self._total() if paused else Load(0, 0)
         for partition in paused:
             if now >= partition.paused_until and budget.may_resume(
-                self._limit, total, partition.load, partition.load_at_pause, len(self._partitions)
+                self._limit,
+                total,
+                partition.load,
+                partition.load_at_pause,
+                partition.refused_bytes,
+                len(self._partitions),
             ):
                 partition.flowing = self._member.fetch_from(partition.id, partition.position)
 
@@ -79,6 +84,7 @@ class Intake:
             fits = max(fits, int(budget.may_take_one(self._limit, total, own)))
         full = fits < len(run)
         if full:
+            partition.refused_bytes = bytes_of([run[fits]])
             position, run = run[fits].offset(), run[:fits]
             size = bytes_of(run)
         if run:

@@ -1,13 +1,14 @@
 """The crash journal: the file that holds one assignment's ledger, named by that assignment's token."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from kafkasup.shared.deaths import death_path, read_death
 from kafkasup.shared.mapped import MappedWords, read_words
 from kafkasup.shared.rundir import RunDir
 from kafkasup.worker.ledger import FIRST_CELL, read_progress
-from kafkasup.worker.member import PartitionId
-from kafkasup.worker.metadata import Commit, make_commit
+from kafkasup.worker.member import Member, PartitionId
+from kafkasup.worker.metadata import Commit, encode, make_commit, new_token
 from kafkasup.worker.suspects import after_death
 
 _STAMP = int.from_bytes(b"ksjourn1", "little")
@@ -22,6 +23,18 @@ def recover(run_dir: RunDir, partition: PartitionId, commit: Commit) -> Commit:
     death = read_death(run_dir, commit.token)
     suspects = commit.suspects if death is None else after_death(commit.suspects, death)
     return make_commit(commit.token, commit.topic_id, progress, suspects)
+
+
+def commit_journals(member: Member, run_dir: RunDir, partitions: list[PartitionId]) -> None:
+    """For partitions that are handed over unclaimed: their next owner may be on a host without our journals."""
+    with_journal = [each for each in partitions if any(_folder(run_dir, each).glob("*"))]
+    offsets = {}
+    for which, (_, commit) in member.committed(with_journal, 2).items() if with_journal else ():
+        if commit is not None and (later := recover(run_dir, which, commit)) != commit:
+            # Under a new token, or the next owner would count the same death again.
+            offsets[which] = later.progress.commit_point, encode(replace(later, token=new_token()))
+    if offsets:
+        member.commit(offsets)
 
 
 class Journal:

@@ -17,12 +17,16 @@ class Membership(msgspec.Struct, frozen=True):
     group: str
     topics: list[str]
     assignor: str
-    """Empty for a member with no static id, which leaves nothing behind."""
+    """Empty for a member with no static id, which leaves the group when it is closed."""
     version: int = 1
+
+    @property
+    def is_static(self) -> bool:
+        return bool(self.assignor)
 
     def config(self, settings: Settings) -> dict[str, Any]:
         config = consumer_config(settings) | {"group.id": self.group}
-        if self.assignor:
+        if self.is_static:
             config.pop("group.remote.assignor", None)
             config["group.protocol"] = "classic"
             config |= {"group.instance.id": self.id, "partition.assignment.strategy": self.assignor}
@@ -31,7 +35,7 @@ class Membership(msgspec.Struct, frozen=True):
     def record(self, run_dir: RunDir) -> bool:
         """Call before joining. Returns whether the id may be in the group already."""
         known = self._path(run_dir).exists()
-        if self.assignor and not known:
+        if self.is_static and not known:
             write_whole(self._path(run_dir), msgspec.json.encode(self))
         return known
 

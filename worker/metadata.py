@@ -29,7 +29,7 @@ class Commit:
     token: int
     """Drawn afresh by each assignment. A journal counts only while the last commit carries its token."""
     topic_id: int
-    """Tells a topic from a later one of the same name. 0 if the broker gives topics no id."""
+    """Tells a topic from a later one of the same name, and from its mirror. See `cluster.Topic`."""
     progress: Progress
     suspects: tuple[Suspect, ...] = ()
     """They travel too, or a record that kills its process would start clean with each new owner."""

@@ -6,7 +6,8 @@ from kafkasup.worker.backlog import Backlog
 from kafkasup.worker.budget import Load
 from kafkasup.worker.journal import Journal
 from kafkasup.worker.member import PartitionId
-from kafkasup.worker.metadata import Commit, make_commit
+from kafkasup.worker.metadata import Commit, make_commit, new_token
+from kafkasup.worker.progress import Progress
 from kafkasup.worker.scheduler import Window
 
 
@@ -26,13 +27,24 @@ class Partition:
     flowing: bool = False
     """Whether the client has been resumed and told the position. If not, what it delivers is dropped."""
     load_at_pause: Load = field(default=Load(0, 0))
+    refused_bytes: int = 0
+    """The size of the record that did not fit, when it was last paused for that."""
     paused_until: float = 0.0
     displaced: bool = False
     """The position is no longer in the log, or the log is a new one. It takes a new claim to go on."""
     served_at: float = 0.0
     """When scheme 1 last gave it a turn."""
+    _after_cut: Commit | None = None
+
+    def cut_back(self, offset: int) -> None:
+        """The log lost its records from `offset` on, and new ones will get those offsets."""
+        start = min(offset, self.window.ledger.progress().commit_point)
+        # The new token voids the journal, which lists them as finished.
+        self._after_cut = Commit(new_token(), self.topic_id, Progress(start))
 
     def next_commit(self) -> Commit:
+        if self._after_cut is not None:
+            return self._after_cut
         window = self.window
         progress = window.ledger.progress()
         if window.suspects:

@@ -14,6 +14,7 @@ from loguru import logger
 
 from kafkasup.shared.app import Context
 from kafkasup.shared.board import Board, Report, stacks_path
+from kafkasup.shared.client_settings import max_poll_interval_s
 from kafkasup.shared.errors import EXIT_CRASHED, EXIT_DRAIN_MISSED, EXIT_MISCONFIGURED, Misconfigured
 from kafkasup.shared.rundir import RunDir
 from kafkasup.shared.settings import Settings
@@ -81,6 +82,8 @@ class _Worker:
         self._parent = os.getppid()
         self._has_joined = False
         self._partitions_seen = 0
+        self._looked_at = 0.0
+        self._stuck_after_s = max_poll_interval_s(runtime.settings) + runtime.settings.drain_timeout + 10
 
     def run(self) -> int:
         runtime = self._runtime
@@ -130,6 +133,7 @@ class _Worker:
                 self._runtime.board.beat(time.monotonic_ns())
                 self._runtime.board.publish(self._report())
                 self._notice_idle_consumers()
+                self._end_if_a_consumer_is_stuck()
                 thread.join(_TICK_S)
 
     def _report(self) -> Report:
@@ -146,6 +150,18 @@ class _Worker:
         else:
             state = "running" if assignments else "joining"
         return Report(state, self._has_joined, partitions, dict(runtime.counts), runtime.problems.current())
+
+    def _end_if_a_consumer_is_stuck(self) -> None:
+        """Closing a consumer and a sync commit have no timeout, and a thread cannot be killed."""
+        runtime = self._runtime
+        now = time.monotonic()
+        # After a freeze of the whole process, the others get a tick to show that they are alive.
+        was_frozen, self._looked_at = now - self._looked_at > 1, now
+        oldest = min(list(runtime.turns.values()), default=now)
+        if now - oldest > self._stuck_after_s and not (was_frozen or runtime.shutdown.requested):
+            logger.error("A consumer has been stuck in the client for {:.0f} s. Replacing this process.", now - oldest)
+            signal.raise_signal(signal.SIGUSR1)
+            runtime.shutdown.request(runtime.settings.drain_timeout, exit_code=EXIT_CRASHED)
 
     def _notice_idle_consumers(self) -> None:
         runtime, settings = self._runtime, self._runtime.settings

@@ -23,20 +23,20 @@ class Ration:
         if now < self._next_look:
             return False
         self._next_look = now + _LOOK_EVERY_S
-        with self._path.open("a+b", buffering=0) as file:
-            try:
+        try:
+            with self._path.open("a+b", buffering=0) as file:
                 # Nobody ever waits for this lock, and the kernel frees it if we die.
                 fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except (BlockingIOError, PermissionError):
-                return False
-            file.seek(0)
-            first, last = json.loads(file.read() or b"[-Infinity, -Infinity]")
-            if now - last > _FORGOTTEN_AFTER_S:
-                first = now
-            elif now - last < ration_interval_s(last - first):
-                return False
-            file.truncate(0)
-            file.write(json.dumps([first, now]).encode())
+                file.seek(0)
+                first, last = json.loads(file.read() or b"[-Infinity, -Infinity]")
+                if now - last > _FORGOTTEN_AFTER_S:
+                    first = now
+                elif now - last < ration_interval_s(last - first):
+                    return False
+                file.truncate(0)
+                file.write(json.dumps([first, now]).encode())
+        except OSError:  # Locked, or out of descriptors or disk. The record stays held, and is reported.
+            return False
         self._was_taken = True
         return True
 

@@ -7,15 +7,13 @@ we join with it, commit what its journals know, and leave.
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import replace
 
 from loguru import logger
 
 from kafkasup.shared.client_settings import session_timeout_s
 from kafkasup.shared.rundir import RunDir
 from kafkasup.shared.settings import Settings
-from kafkasup.worker import metadata
-from kafkasup.worker.journal import recover
+from kafkasup.worker.journal import commit_journals
 from kafkasup.worker.member import Member, PartitionId
 from kafkasup.worker.membership import Membership
 
@@ -33,23 +31,13 @@ def start_retiring(settings: Settings, run_dir: RunDir, stranded: list[Membershi
 
 def _retire(settings: Settings, run_dir: RunDir, membership: Membership) -> None:
     deadline = time.monotonic() + session_timeout_s(settings)
-    listener = _BeforeHandOver(lambda partitions: _commit_journals(member, run_dir, partitions))
+    listener = _BeforeHandOver(lambda partitions: commit_journals(member, run_dir, partitions))
     member = Member(membership.config(settings), membership.topics, listener)
     if member.leave(deadline):
         logger.info("Retired member {}, which is no longer used.", membership.id)
     member.close()
     # If we could not get in, its session has run out meanwhile.
     membership.forget(run_dir)
-
-
-def _commit_journals(member: Member, run_dir: RunDir, partitions: list[PartitionId]) -> None:
-    offsets = {}
-    for which, (_, commit) in member.committed(partitions, 2).items():
-        if commit is not None and (later := recover(run_dir, which, commit)) != commit:
-            # Under a new token, or the next owner would count the same death again.
-            offsets[which] = later.progress.commit_point, metadata.encode(replace(later, token=metadata.new_token()))
-    if offsets:
-        member.commit(offsets)
 
 
 class _BeforeHandOver:

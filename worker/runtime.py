@@ -29,6 +29,8 @@ class Runtime:
     """What the user sees as `context.process`."""
     assignments: dict[str, list[PartitionId]] = field(default_factory=dict)
     """By member id, for those that are in the group. Each consumer replaces its own entry whole."""
+    turns: dict[str, float] = field(default_factory=dict)
+    """By member id: when each open consumer last began a turn of its loop."""
     counts: Counter[str] = field(default_factory=Counter)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 

@@ -13,24 +13,11 @@ class Start:
     """Why the stored position could not be used, and what that costs."""
 
 
-def starting_point(
-    stored: Progress | None,
-    *,
-    first: int,
-    end: int,
-    policy: str,
-    remade: bool = False,
-    cut_at: int | None = None,
-) -> Start:
-    """`first` and `end` bound the log. `cut_at` is where the client saw it truncated, if it did."""
-    if stored is not None and not remade:
-        offset = stored.commit_point
-        if cut_at is not None and first <= cut_at < offset:
-            cause = f"its log was cut back from {offset} to {cut_at}"
-            return Start(None, cause) if policy == "error" else Start(Progress(cut_at), f"{cause}; 0 offsets skipped")
-        if first <= offset <= end:
-            # Finished offsets past the end belong to records that are gone. New ones will reuse them.
-            return Start(stored if stored.frontier <= end and cut_at is None else Progress(offset))
+def starting_point(stored: Progress | None, *, first: int, end: int, policy: str, remade: bool = False) -> Start:
+    """`first` and `end` bound the log."""
+    if stored is not None and not remade and first <= stored.commit_point <= end:
+        # Finished offsets past the end belong to records that are gone. New ones will reuse them.
+        return Start(stored if stored.frontier <= end else Progress(stored.commit_point))
 
     target = end if policy == "latest" and not remade else first
     progress, skipped = Progress(target), target - first

@@ -12,7 +12,7 @@ from kafkasup.shared.errors import Misconfigured
 from kafkasup.worker.dispatcher import Dispatcher
 from kafkasup.worker.engine import Engine
 from kafkasup.worker.inline import Inline
-from kafkasup.worker.member import MemberBroken, PartitionId
+from kafkasup.worker.member import MemberBroken
 from kafkasup.worker.membership import Membership
 from kafkasup.worker.pool import Pool
 from kafkasup.worker.runtime import Runtime
@@ -63,10 +63,9 @@ class Threads:
 
     def _consume(self, membership: Membership, dispatcher: Dispatcher) -> None:
         runtime = self._runtime
-        cuts: dict[PartitionId, int] = {}
         while not runtime.shutdown.requested:
             if runtime.cluster.topics:
-                Engine(runtime, dispatcher, membership, cuts).run()
+                Engine(runtime, dispatcher, membership).run()
             else:
                 time.sleep(0.02)
 

@@ -142,8 +142,8 @@ class Triage:
             return
         topic = settings.dead_letter_topic_of(job.message.topic())
 
-        def on_result(error: str) -> None:
-            if not error:
+        def on_result(error: str | None) -> None:
+            if error is None:
                 then(None)
                 logger.error("Wrote {} to {}.", outcome, topic)
                 runtime.count("dead_lettered")

@@ -1,7 +1,10 @@
 """What is committed, when records finish out of turn and offsets have gaps."""
 
+import pytest
 from confluent_kafka import Consumer, TopicPartition
 
+from kafkasup.worker.metadata import Commit, encode
+from kafkasup.worker.progress import Progress
 from tests.support.scene import KEEP_TRYING, keyed
 from tests.support.waiting import wait_until
 
@@ -90,11 +93,16 @@ def test_intake_waits_until_the_finished_offsets_fit_and_other_partitions_flow(s
     scene.assert_promises()
 
 
-def test_another_clients_metadata_is_ignored(scene):
+@pytest.mark.parametrize(
+    "text",
+    ["ksup1:AAAA and more é", encode(Commit(1, 2, Progress(9, (4,))))],
+    ids=["another client", "another cluster"],
+)
+def test_foreign_metadata_is_ignored(scene, text):
     topic = scene.topic(1)
     sent = scene.produce(keyed(10, 10))
     other = Consumer(scene.kafka.config | {"group.id": scene.group})
-    other.commit(offsets=[TopicPartition(topic, 0, 4, "ksup1:AAAA and more é")], asynchronous=False)
+    other.commit(offsets=[TopicPartition(topic, 0, 4, text)], asynchronous=False)
     other.close()
     scene.start()
     scene.wait_no_lag()

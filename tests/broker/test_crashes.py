@@ -6,6 +6,7 @@ import shutil
 import signal
 
 import pytest
+from confluent_kafka.admin import NewPartitions
 
 from tests.support import promises
 from tests.support.scene import keyed
@@ -83,6 +84,25 @@ def test_the_journal_of_a_topic_that_was_made_again_is_not_used(scene):
     scene.start()
     scene.wait_no_lag()
     assert [run.offset for run in scene.history.runs() if run.key == b"new".hex()] == list(range(80))
+
+
+def test_a_replacement_that_must_rejoin_commits_its_journals_first(scene):
+    topic = scene.topic(2)
+    other = scene.start(host="b")
+    other.wait_running()
+    first = scene.start(*NO_COMMITS)
+    first.wait_for(lambda: len(first.partitions()) == 1, "it has a partition")
+    ((_, number),) = first.partitions()
+    scene.produce([record | {"partition": number} for record in keyed(50, 5)])
+    first.wait_for(lambda: first.workers()[0]["processed"] == 50, "all is journalled")
+    first.kill()
+    # A partition with no owner makes the replacement leave and join, before it has claimed anything.
+    os.kill(frozen := other.workers()[0]["pid"], signal.SIGSTOP)
+    scene.kafka.admin.create_partitions([NewPartitions(topic, 3)])[topic].result()
+    wait_until(lambda: scene.kafka.try_ends(topic, 3), "the partition exists")
+    scene.start(*NO_COMMITS).wait_for_log("no owner")
+    wait_until(lambda: scene.committed()[topic, number] == 50, "the journal is committed", 20)
+    os.kill(frozen, signal.SIGCONT)
 
 
 def test_when_the_host_is_lost_the_next_owner_passes_over_what_the_last_commit_lists(scene):

@@ -65,6 +65,14 @@ def test_a_record_at_the_size_limit_fits_the_topic_that_is_created_for_it(scene)
     scene.assert_promises(poison=sent)
 
 
+def test_a_record_that_fitted_its_topic_only_compressed(scene):
+    topic = scene.topic(1, max_message_bytes="100000")
+    producer = scene.kafka.producer(**{"compression.type": "lz4"})
+    scene.produced = scene.kafka.produce(topic, [{"value": BAD + b" " * 3_000_000}], producer)
+    scene.start()
+    scene.assert_promises(poison=scene.produced)
+
+
 @pytest.mark.parametrize("obstacle", ["too small", "forbidden", "missing"])
 def test_a_letter_that_cannot_be_written_is_held_and_reported(scene, scheme, obstacle):
     kafka, topic = scene.kafka, scene.topic(1)

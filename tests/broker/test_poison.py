@@ -26,6 +26,7 @@ def header(letter, name):
     ("poison", "error", "attempts"),
     [
         ("raise", "builtins.ValueError", 3),
+        ("odd", "recording_app.Odd", 3),
         ("sys.exit", "builtins.SystemExit", 3),
         ("invalid", "recording_app.Invalid", 1),
     ],
@@ -72,6 +73,21 @@ def test_a_kill_from_outside_gives_up_no_record_even_with_one_attempt(scene, sch
     supervisor.wait_for(lambda: len(scene.runs_of(record)) == 2, "it runs again")
     scene.open_gate("go")
     scene.assert_promises(run_again=1)
+
+
+def test_a_record_that_takes_the_parent_with_it_is_set_aside(scene):
+    scene.topic(1)
+    scene.write_app("""
+        def kill_both():
+            os.kill(os.getppid(), signal.SIGKILL)
+            time.sleep(600)
+        POISONS["container"] = kill_both
+    """)
+    (bad,) = scene.produce(keyed(1, 1, poison="container"))
+    for _ in range(2):
+        assert scene.start("--attempts", 1).wait() == -signal.SIGKILL
+    scene.start("--attempts", 1)
+    scene.assert_promises(poison=[bad])
 
 
 def test_a_slow_suspect_does_not_stop_the_others_until_it_is_done(scene):

@@ -25,6 +25,11 @@ class Invalid(Exception):
     pass
 
 
+class Odd(Exception):
+    def __getattr__(self, name):
+        raise KeyError(name)
+
+
 def _raise(error):
     raise error
 
@@ -36,6 +41,7 @@ def _spin_in_c():
 POISONS = {
     "raise": lambda: _raise(ValueError("a bad record")),
     "invalid": lambda: _raise(Invalid("not worth a retry")),
+    "odd": lambda: _raise(Odd()),
     "sys.exit": sys.exit,
     "segfault": lambda: ctypes.string_at(0),
     "oom": lambda: os.kill(os.getpid(), signal.SIGKILL),

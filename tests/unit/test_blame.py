@@ -27,6 +27,13 @@ def test_with_the_gil_held_all_are_only_suspects():
     assert deaths_by_token([HUNG, SLOW], -9, dog) == {7: Death(TIMED_OUT, [100], 2), 8: Death(TIMED_OUT, [5], 2)}
 
 
+def test_of_several_overdue_calls_none_is_charged():
+    dog = Watchdog(timeout_s=1, drain_s=30)
+    for now in (0, 2):
+        dog.observe([HUNG, SLOW], now, now)
+    assert {death.crowd for death in deaths_by_token([HUNG, SLOW], -9, dog).values()} == {2}
+
+
 def test_each_try_of_a_record_is_timed_by_itself():
     dog = Watchdog(timeout_s=1, drain_s=30)
     assert {dog.observe([HUNG._replace(failed_before=n)], n, n) for n in range(9)} == {Action.NONE}

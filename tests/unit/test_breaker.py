@@ -47,7 +47,7 @@ def test_it_stays_open_through_stray_successes_and_gives_fresh_attempts_when_it_
         fail(breaker, second + 0.5)
         assert breaker.judge(held, second + 0.5) is Verdict.HOLD
     succeed(breaker, 20, count=3)
-    assert (breaker.is_open, breaker.is_watching) == (False, False)
+    assert not breaker.is_open
     assert breaker.judge(held, 20) is Verdict.START_AFRESH
 
 
@@ -59,6 +59,20 @@ def test_an_outage_that_comes_back_while_the_held_records_recover_opens_it_again
         breaker.failed(case, 11)
         assert breaker.judge(case, 11) is not Verdict.GIVE_UP
     assert breaker.is_open
+
+
+def test_a_few_successes_in_an_outage_vouch_for_only_so_many():
+    breaker = Breaker()
+    held = fail(breaker, 0, count=3000)
+    succeed(breaker, 10, count=3)
+    verdicts = []
+    for case in held:
+        breaker.failed(case, 11)
+        verdicts.append(breaker.judge(case, 11))
+    assert verdicts.count(Verdict.GIVE_UP) == 75
+    assert breaker.is_open
+    succeed(breaker, 12, count=1000)
+    assert (breaker.is_open, breaker.is_watching) == (False, False)
 
 
 def test_calls_slow_down_as_an_outage_lasts():

@@ -30,6 +30,12 @@ def test_a_record_larger_than_a_share_gets_in_alone_and_only_under_the_budget():
 
 def test_a_paused_partition_resumes_at_half_of_what_it_held():
     full = Load(500, 50_000)
-    assert not may_resume(BUDGET, Load(251, 25_100), Load(251, 25_100), full, 4)
-    assert may_resume(BUDGET, Load(250, 25_000), Load(250, 25_000), full, 4)
-    assert not may_resume(BUDGET, Load(900, 90_000), Load(250, 25_000), full, 4)
+    assert not may_resume(BUDGET, Load(251, 25_100), Load(251, 25_100), full, 100, 4)
+    assert may_resume(BUDGET, Load(250, 25_000), Load(250, 25_000), full, 100, 4)
+    assert not may_resume(BUDGET, Load(900, 90_000), Load(250, 25_000), full, 100, 4)
+
+
+def test_it_is_not_resumed_only_to_refuse_the_same_record_again():
+    held = Load(1, 10)
+    assert not may_resume(BUDGET, Load(9, 600_000), held, held, 200_000, 4)
+    assert may_resume(BUDGET, Load(9, 100_000), held, held, 200_000, 4)

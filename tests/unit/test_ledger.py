@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 from kafkasup.worker import metadata
 from kafkasup.worker.ledger import Ledger, read_progress
 from kafkasup.worker.metadata import Commit
+from kafkasup.worker.partition import Partition
 from kafkasup.worker.progress import Progress
+from kafkasup.worker.scheduler import Window
 from tests.support.memory import Memory
 
 
@@ -107,3 +109,12 @@ def test_damaged_or_moved_metadata_is_not_ours():
     assert metadata.decode(8, text) is None
     assert not [n for n in range(len(text)) if metadata.decode(7, text[:n])]
     assert not [n for n in range(len(text) - 4) if metadata.decode(7, text[:n] + chr(ord(text[n]) ^ 1) + text[n + 1 :])]
+
+
+def test_after_a_cut_the_commit_goes_back_under_another_token():
+    window = Window(Ledger(Memory().grow, Progress(1000)), route=0, token=7)
+    partition = Partition(("t", 0), 1, journal=None, window=window, position=1000)
+    partition.cut_back(900)
+    window.ledger.advance(1100)
+    assert partition.next_commit().progress == Progress(900)
+    assert partition.next_commit().token != 7

@@ -19,9 +19,6 @@ AHEAD = Progress(60, (20, 55))
         (AHEAD, (30, 90), "latest", {}, Progress(90), "70 offsets skipped"),
         (AHEAD, (0, 10), "earliest", {}, Progress(0), "past the end"),
         (AHEAD, (0, 90), "latest", {"remade": True}, Progress(0), "made again"),
-        (AHEAD, (0, 90), "earliest", {"cut_at": 15}, Progress(15), "cut back from 20 to 15"),
-        (AHEAD, (0, 90), "earliest", {"cut_at": 40}, Progress(20), ""),
-        (AHEAD, (0, 90), "error", {"cut_at": 15}, None, "cut back"),
     ],
 )
 def test_starting_point(stored, log, policy, news, start, reset):
