@@ -64,6 +64,7 @@ class App:
         self._process_stop: list[UserFunction] = []
         self._thread_start: list[UserFunction] = []
         self._thread_stop: list[UserFunction] = []
+        self._oauth_token: Callable[[], tuple[str, float]] | None = None
 
     def handler(self, *topics: str, no_retry: Exceptions = ()) -> Callable[[Function], Function]:
         """Call the function for each record of `topics`, or of the `topics` setting if none is named.
@@ -83,6 +84,17 @@ class App:
             return function
 
         return register
+
+    def oauth_token(self, function: Function) -> Function:
+        """With sasl.mechanism=OAUTHBEARER, log in with what `function()` returns.
+
+        That is a token, and when it expires in seconds since the epoch. Each Kafka client calls it from a
+        thread of its own, at first and again before that time.
+        """
+        if _checked(function).wants_context:
+            raise TypeError("An oauth_token function takes no argument.")
+        self._oauth_token = function
+        return function
 
     def on_process_start(self, hook: Function) -> Function:
         """Call `hook()` or `hook(context)` once in each worker, before its threads start."""

@@ -1,5 +1,10 @@
 """What the Kafka client is told: our defaults, the user's settings, and those the promises rest on."""
 
+import contextlib
+from datetime import timedelta
+
+import msgspec
+
 from kafkasup.shared.errors import Misconfigured
 from kafkasup.shared.settings import Settings
 
@@ -7,13 +12,9 @@ DEFAULT_HANDLER_TIMEOUT_S = 240
 
 _COMMITS = "kafkasup commits a record only once it is finished. Set the pace with commit_interval."
 _OURS = {
-    "bootstrap.servers": "Use the brokers setting (-b).",
-    "metadata.broker.list": "Use the brokers setting (-b).",
-    "group.id": "Use the group setting (-g).",
     "group.instance.id": "Each consumer gets its own id, which is kept in the run directory.",
     "enable.auto.commit": _COMMITS,
     "auto.commit.enable": _COMMITS,
-    "auto.commit.interval.ms": _COMMITS,
     "enable.auto.offset.store": _COMMITS,
     "enable.partition.eof": "kafkasup needs it on, to commit past transaction markers.",
 }
@@ -40,12 +41,18 @@ def check_client_settings(settings: Settings) -> None:
         )
 
 
-def reset_policy(settings: Settings) -> str:
-    """earliest, latest or error. We apply it ourselves, so that no reset goes unreported."""
+def reset_policy(settings: Settings) -> str | timedelta:
+    """earliest, latest, error, or how far back to start. We apply it ourselves, so that no reset goes unreported."""
     value = settings.client.get("auto.offset.reset", "earliest")
-    if value.lower() not in _RESETS:
-        raise Misconfigured(f"Client setting auto.offset.reset must be earliest, latest or error, not {value!r}.")
-    return _RESETS[value.lower()]
+    if value.lower() in _RESETS:
+        return _RESETS[value.lower()]
+    kind, _, duration = value.partition(":")
+    with contextlib.suppress(msgspec.ValidationError):
+        if kind == "by_duration" and (back := msgspec.convert(duration, timedelta)) >= timedelta(0):
+            return back
+    raise Misconfigured(
+        f"Client setting auto.offset.reset must be earliest, latest, none or such as by_duration:PT2H, not {value!r}."
+    )
 
 
 def batch_records(settings: Settings) -> int:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -98,6 +98,7 @@ _SCHEME = Kind("1|2", "1 or 2", _count(1, 2).parse)
 _SIZE = Kind("SIZE", "a size from 1MB to 16GB, such as 128MB", _size)
 _CPUS = Kind("LIST", "a CPU list such as 0-3,8", parse_cpu_list)
 _DIRECTORY = Kind("DIR", "a path", lambda raw: Path(_text(r"[^\x00]+")(raw)).expanduser())
+_FILE = replace(_DIRECTORY, metavar="FILE")
 SWITCH = Kind("", "true or false", _as(bool))
 
 
@@ -130,6 +131,7 @@ class Settings:
     app: str = _setting("app:app", _APP, "The App, or a plain function, looked up from the current directory.")
     brokers: tuple[str, ...] = _setting("localhost:9092", _BROKERS, "Where to reach Kafka.", "-b")
     group: str = _setting(None, _GROUP, "The consumer group. Required.", "-g")
+    properties: Path | None = _setting(None, _FILE, "A .properties file of client settings, as Java clients take.")
     topics: tuple[str, ...] = _setting(
         [], TOPIC, "Topics for a handler that names none. If all name theirs, only these are read.", "-t"
     )
@@ -166,6 +168,8 @@ class Settings:
     log_format: str = _setting("text", _choice("text", "json"), "The form of log lines, on standard error.")
     log_level: str = _setting("info", _choice("debug", "info", "warning", "error"), "The least level logged.")
     client: dict[str, str] = field(default_factory=dict, repr=False)
+    notices: tuple[str, ...] = ()
+    """What the user should hear about how the settings were read."""
 
     @property
     def consumers(self) -> int:

@@ -1,13 +1,14 @@
-"""Reads settings. A flag beats a KAFKASUP_* variable, which beats the TOML file."""
+"""Reads settings. A flag beats a KAFKASUP_* variable, which beats the TOML file, and that a .properties file."""
 
 import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from kafkasup.shared.client_settings import check_client_settings
 from kafkasup.shared.errors import Misconfigured, nearest
+from kafkasup.shared.java_names import translate
 from kafkasup.shared.settings import DECLARED, Settings
 
 CONFIG_FILE = Path("kafkasup.toml")
@@ -15,17 +16,31 @@ _CONFIG_VARIABLE = "KAFKASUP_CONFIG"
 _CLIENT_PREFIX = "KAFKASUP_CLIENT_"
 
 
+class _Layer(NamedTuple):
+    """What one place says."""
+
+    source: str
+    values: dict[str, Any]
+    client: dict[str, str]
+
+
 def load_settings(
     flags: Mapping[str, Any], client_flags: Sequence[str], config: Path | None, environ: Mapping[str, str]
 ) -> Settings:
     """All that `start` needs, checked. Raises Misconfigured."""
-    values, client = _layered(flags, config, environ)
-    for item in client_flags:
-        name, equals, value = item.partition("=")
-        if not equals:
-            raise Misconfigured("-X takes a client setting as NAME=VALUE, such as -X session.timeout.ms=10000.")
-        client[name.strip()] = value
-    settings = Settings(**values, client={name: _filled(name, text, environ) for name, text in client.items()})
+    layers = [_from_toml(config, environ), _from_variables(environ), _from_flags(flags, client_flags)]
+    if paths := [layer.values["properties"] for layer in layers if "properties" in layer.values]:
+        layers.insert(0, _from_properties(paths[-1]))
+    values: dict[str, Any] = {}
+    client: dict[str, str] = {}
+    notices: list[str] = []
+    # Each place is translated by itself, so that a setting keeps its rank under either of its names.
+    for layer in layers:
+        own, said = translate({name: _filled(name, text, environ) for name, text in layer.client.items()})
+        values |= _lifted(own, layer.source) | layer.values
+        client |= own
+        notices += said
+    settings = Settings(**values, client=client, notices=tuple(notices))
     if not settings.group:
         raise Misconfigured(
             f"group is not set. Pass --group, set KAFKASUP_GROUP or put it in {CONFIG_FILE}, "
@@ -45,35 +60,55 @@ def find_run_dir(flag: str | None, config: Path | None, environ: Mapping[str, st
     """For commands that talk to a running supervisor: they need no group and no secret."""
     if flag is not None:
         return Path(flag).expanduser()
-    return Settings(**_layered({}, config, environ)[0]).run_dir
+    return Settings(**_from_toml(config, environ).values | _from_variables(environ).values).run_dir
 
 
-def _layered(
-    flags: Mapping[str, Any], config: Path | None, environ: Mapping[str, str]
-) -> tuple[dict[str, Any], dict[str, str]]:
-    if config is None and environ.get(_CONFIG_VARIABLE):
-        config = Path(environ[_CONFIG_VARIABLE])
-    values, client = _from_file(config or CONFIG_FILE) if config or CONFIG_FILE.exists() else ({}, {})
+def _from_flags(flags: Mapping[str, Any], client_flags: Sequence[str]) -> _Layer:
+    if not all("=" in item for item in client_flags):
+        raise Misconfigured("-X takes a client setting as NAME=VALUE, such as -X session.timeout.ms=10000.")
+    values = {
+        name: _parsed(name, raw, "the command line" if name == "app" else DECLARED[name].flag)
+        for name, raw in flags.items()
+    }
+    return _Layer("-X", values, {item.partition("=")[0].strip(): item.partition("=")[2] for item in client_flags})
+
+
+def _from_variables(environ: Mapping[str, str]) -> _Layer:
+    layer = _Layer(f"{_CLIENT_PREFIX}*", {}, {})
     by_variable = {each.variable: name for name, each in DECLARED.items()}
     for variable, text in environ.items():
         if variable in by_variable:
             if text:
-                values[by_variable[variable]] = _parsed(by_variable[variable], text, variable)
+                layer.values[by_variable[variable]] = _parsed(by_variable[variable], text, variable)
         elif variable.startswith(_CLIENT_PREFIX):
-            client[variable.removeprefix(_CLIENT_PREFIX).lower().replace("_", ".")] = text
+            layer.client[variable.removeprefix(_CLIENT_PREFIX).lower().replace("_", ".")] = text
         # Only a near miss is refused: Kubernetes makes such names as KAFKASUP_SERVICE_HOST by itself.
         elif variable.startswith("KAFKASUP_") and nearest(variable[9:].lower(), DECLARED, cutoff=0.8):
             raise Misconfigured(f"{variable} is not a setting.{nearest(variable, by_variable)}")
-    for name, raw in flags.items():
-        values[name] = _parsed(name, raw, "the command line" if name == "app" else DECLARED[name].flag)
-    return values, client
+    return layer
 
 
-def _from_file(path: Path) -> tuple[dict[str, Any], dict[str, str]]:
+def _from_properties(path: Path) -> _Layer:
+    import javaproperties
+
+    try:
+        pairs = javaproperties.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise Misconfigured(f"Cannot read {path} as a .properties file in UTF-8: {error}") from None
+    # Java's clients trim values too.
+    return _Layer(str(path), {}, {name: value.strip() for name, value in pairs.items()})
+
+
+def _from_toml(config: Path | None, environ: Mapping[str, str]) -> _Layer:
+    named = config or environ.get(_CONFIG_VARIABLE)
+    path = Path(named or CONFIG_FILE)
+    if not (named or path.exists()):
+        return _Layer("", {}, {})
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
-        raise Misconfigured(f"Cannot read {path} as TOML in UTF-8: {error}") from None
+        hint = " A .properties file goes in --properties." if path.suffix == ".properties" else ""
+        raise Misconfigured(f"Cannot read {path} as TOML in UTF-8: {error}.{hint}") from None
     client = table.pop("client", {})
     if not isinstance(client, dict):
         raise Misconfigured(f"client in {path} must be a table: a [client] line with settings under it.")
@@ -89,7 +124,21 @@ def _from_file(path: Path) -> tuple[dict[str, Any], dict[str, str]]:
         values[name] = _parsed(name, raw, str(path))
     # Anchored to the file, so that `status --config` finds the same place from any directory.
     values["run_dir"] = path.parent / values.get("run_dir", Settings.run_dir)
-    return values, dict(_flattened(client))
+    if "properties" in values:
+        values["properties"] = path.parent / values["properties"]
+    return _Layer(str(path), values, dict(_flattened(client)))
+
+
+def _lifted(client: dict[str, str], source: str) -> dict[str, Any]:
+    """Takes out the client settings that are settings of ours under another name."""
+    ours = {"metadata.broker.list": "brokers", "bootstrap.servers": "brokers", "group.id": "group"}
+    values = {
+        ours[name]: _parsed(ours[name], client.pop(name), f"{name} in {source}") for name in ours if name in client
+    }
+    if (text := client.pop("auto.commit.interval.ms", None)) is not None:
+        seconds = int(text) / 1000 if text.isdecimal() else text
+        values["commit_interval"] = _parsed("commit_interval", seconds, f"auto.commit.interval.ms in {source}")
+    return values
 
 
 def _parsed(name: str, raw: Any, source: str) -> Any:

@@ -39,7 +39,7 @@ ErrorOption = Annotated[
 ]
 KeyOption = Annotated[str | None, typer.Option("--key", metavar="KEY", help="With exactly this key.")]
 _ID_HELP = "A letter's id, TOPIC:PARTITION:OFFSET."
-_DLQ_SETTINGS = ("app", "brokers", "group", "topics", "dead_letter_topic", "run_dir")
+_DLQ_SETTINGS = ("app", "brokers", "group", "properties", "topics", "dead_letter_topic", "run_dir")
 
 
 @cli.command()

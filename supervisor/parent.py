@@ -61,6 +61,8 @@ class Parent:
                 settings.order,
             ),
         )
+        for notice in settings.notices:
+            logger.warning(notice)
         adopt_orphans()
         self._on_signals()
         for number in self._run_dir.slots_with_members() - {slot.number for slot in self._slots}:

@@ -22,11 +22,11 @@ def handle(record: Record) -> None:
 
 _HEADER = """\
 # Settings for `kafkasup start`. A flag beats a KAFKASUP_* variable, which beats this file.
-# Lines that are commented out show the default.
+# Lines that are commented out show the default, where there is one.
 """
 
 _CLIENT = """
-# Settings of the Kafka client, librdkafka, under its own names.
+# Settings of the Kafka client, librdkafka, under its own names or Java's.
 # "${file:PATH}" or "${env:NAME}" keeps a secret out of this file.
 [client]
 # "security.protocol" = "SASL_SSL"
@@ -38,7 +38,7 @@ _CLIENT = """
 
 def config_text() -> str:
     chosen = {"app": "app:app", "brokers": "localhost:9092", "group": "my-app"}
-    shown = chosen | {"handler_timeout": DEFAULT_HANDLER_TIMEOUT_S}
+    shown = chosen | {"handler_timeout": DEFAULT_HANDLER_TIMEOUT_S, "properties": "client.properties"}
     entries = (
         f"\n# {each.help}\n{'' if name in chosen else '# '}{name} = {json.dumps(shown.get(name, each.default))}\n"
         for name, each in DECLARED.items()

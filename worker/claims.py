@@ -1,6 +1,7 @@
 """Turns an assignment into partitions that are ready for work: reads the commit, the journal and the log."""
 
 import time
+from datetime import timedelta
 
 from loguru import logger
 
@@ -15,7 +16,7 @@ from kafkasup.worker.partition import Partition
 from kafkasup.worker.progress import Progress
 from kafkasup.worker.runtime import Runtime
 from kafkasup.worker.scheduler import Window
-from kafkasup.worker.starting_point import starting_point
+from kafkasup.worker.starting_point import Log, starting_point
 
 _TIMEOUT_S = 2
 _COMPLAIN_AFTER_S = 10
@@ -53,13 +54,24 @@ class Claims:
         topics = {name: topic for name, topic in described.items() if isinstance(topic, Topic)}
         # Asking about a partition that has no leader would hold up the answer for all.
         led = [(name, number) for name, number in stored if name in topics and number in topics[name].led]
-        bounds = cluster.log_bounds(led) if led else {}
+        logs = self._logs(led)
         overdue = [each for each, since in self.wanted.items() if time.monotonic() - since > _COMPLAIN_AFTER_S]
-        if silent := [label(each) for each in overdue if each not in bounds]:
+        if silent := [label(each) for each in overdue if each not in logs]:
             text = f"The broker has not yet said where to start {', '.join(silent)}. Still asking."
             self._runtime.problems.report(("claim", silent[0]), text, lasts_s=10)
-        opened = (self._open(each, topics[each[0]].id, *stored[each], *bounds[each]) for each in sorted(bounds))
+        opened = (self._open(each, topics[each[0]].id, *stored[each], logs[each]) for each in sorted(logs))
         return [partition for partition in opened if partition is not None]
+
+    def _logs(self, partitions: list[PartitionId]) -> dict[PartitionId, Log]:
+        cluster, policy = self._runtime.cluster, reset_policy(self._runtime.settings)
+        bounds = cluster.log_bounds(partitions)
+        if isinstance(policy, timedelta):
+            found = cluster.offsets_at(list(bounds), time.time() - policy.total_seconds())
+            return {each: Log(*bounds[each], at if at >= 0 else bounds[each][1]) for each, at in found.items()}
+        return {
+            each: Log(first, end, {"earliest": first, "latest": end}.get(policy))
+            for each, (first, end) in bounds.items()
+        }
 
     def _open(
         self,
@@ -67,8 +79,7 @@ class Claims:
         topic_id: int,
         offset: int | None,
         commit: Commit | None,
-        first: int,
-        end: int,
+        log: Log,
     ) -> Partition | None:
         runtime = self._runtime
         stored = None if offset is None else Progress(offset)
@@ -78,11 +89,10 @@ class Claims:
             commit = recover(runtime.run_dir, which, commit)
             stored = commit.progress
         remade = commit is not None and commit.topic_id != topic_id
-        policy = reset_policy(runtime.settings)
-        start = starting_point(stored, first=first, end=end, policy=policy, remade=remade)
+        start = starting_point(stored, log, remade=remade)
         if start.progress is None:
             text = (
-                f"{label(which)} is not read: {start.reset}, and auto.offset.reset is error. "
+                f"{label(which)} is not read: {start.reset}, and auto.offset.reset is none. "
                 "Set the group's offset, or change that setting."
             )
             runtime.problems.report(("reset", which), text, lasts_s=10)

@@ -12,25 +12,9 @@ from kafkasup.shared.client_settings import consumer_config
 from kafkasup.shared.errors import Misconfigured, nearest
 from kafkasup.shared.settings import DECLARED, Settings
 
-_JAVA_NAMES = {
-    "fetch.max.wait.ms": "Here it is fetch.wait.max.ms.",
-    "receive.buffer.bytes": "Here it is socket.receive.buffer.bytes.",
-    "send.buffer.bytes": "Here it is socket.send.buffer.bytes.",
-    "exclude.internal.topics": "The nearest here is topic.blacklist.",
-    "sasl.jaas.config": "Use sasl.username and sasl.password.",
-    "ssl.truststore.location": "Use ssl.ca.location, with a PEM file.",
-    "ssl.truststore.password": "Use ssl.ca.location, with a PEM file.",
-    "key.deserializer": "A handler gets bytes.",
-    "value.deserializer": "A handler gets bytes.",
-    "interceptor.classes": "Java classes cannot run here.",
-}
-
 
 def check_with_client(settings: Settings) -> None:
     """Raises Misconfigured. Connects to nothing."""
-    for name in settings.client:
-        if name in _JAVA_NAMES:
-            raise Misconfigured(f"Client setting {name} is the Java client's. {_JAVA_NAMES[name]}")
     config = {**consumer_config(settings), "bootstrap.servers": "", "logger": logging.getLogger("kafka")}
     try:
         Consumer({**config, "log_level": 0}).close()
@@ -38,8 +22,6 @@ def check_with_client(settings: Settings) -> None:
         cause = error.args[0].str() if isinstance(error, KafkaException) else str(error)
         if unknown := re.match(r'No such configuration property: "(.*)"', cause):
             raise Misconfigured(f"Client setting {unknown[1]} does not exist.{_hint(unknown[1])}") from None
-        if "partition.assignment.strategy" in cause:
-            cause += ". The assignors are cooperative-sticky, range and roundrobin."
         raise Misconfigured(f"The client refuses its settings: {cause}") from None
 
 

@@ -7,13 +7,14 @@ from collections.abc import Collection
 from concurrent.futures import Future, wait
 from typing import Any, NamedTuple
 
-from confluent_kafka import KafkaError, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Producer, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 from loguru import logger
 
-from kafkasup.shared.client_settings import common_config
+from kafkasup.shared.client_settings import common_config, producer_config
 from kafkasup.shared.errors import Misconfigured, nearest
 from kafkasup.shared.settings import Settings
+from kafkasup.worker.login import login_config
 from kafkasup.worker.member import PartitionId
 from kafkasup.worker.problems import Problems
 from kafkasup.worker.shutdown import Shutdown
@@ -22,11 +23,15 @@ _WATCH_EVERY_S = 2
 _TIMEOUT_S = 3
 
 
-def quiet_logger(name: str) -> logging.Logger:
+def _quiet_logger(name: str) -> logging.Logger:
     """For a client that is not a consumer: it would warn of each consumer setting that it is handed."""
     log = logging.getLogger(name)
     log.addFilter(lambda record: "CONFWARN" not in record.getMessage())
     return log
+
+
+def make_producer(settings: Settings) -> Producer:
+    return Producer({**producer_config(settings), "logger": _quiet_logger("kafka.producer"), **login_config(settings)})
 
 
 class Topic(NamedTuple):
@@ -38,7 +43,7 @@ class Topic(NamedTuple):
 
 
 class Cluster:
-    """One admin client for the process. `describe` and `log_bounds` may be called from any thread."""
+    """One admin client for the process. Any thread may ask it about topics and offsets."""
 
     def __init__(self, settings: Settings, topics: list[str], problems: Problems) -> None:
         self._settings = settings
@@ -53,13 +58,13 @@ class Cluster:
         """The latest word on each topic that has been seen to exist."""
         self.in_trouble = False
         config: dict[str, Any] = {
-            "logger": quiet_logger("kafka.admin"),
+            "logger": _quiet_logger("kafka.admin"),
             "error_cb": self._on_error,
             "allow.auto.create.topics": False,
             # Otherwise it remembers for 15 minutes that a partition has no leader, or does not exist.
             "metadata.max.age.ms": 2000,
         }
-        self.admin = AdminClient(common_config(settings) | config)
+        self.admin = AdminClient(common_config(settings) | config | login_config(settings))
 
     def watch(self, shutdown: Shutdown) -> None:
         """Runs until the worker ends."""
@@ -92,19 +97,18 @@ class Cluster:
 
     def log_bounds(self, partitions: list[PartitionId]) -> dict[PartitionId, tuple[int, int]]:
         """The first offset and the end of each log. Partitions that gave no answer are left out."""
-        asked = [
-            self.admin.list_offsets({TopicPartition(*each): spec for each in partitions}, request_timeout=_TIMEOUT_S)
-            for spec in (OffsetSpec.earliest(), OffsetSpec.latest())  # type: ignore[no-untyped-call]
-        ]
-        first, end = (
-            {
-                (each.topic, each.partition): answer.offset
-                for each, answer in _outcomes(futures).items()
-                if not isinstance(answer, KafkaError)
-            }
-            for futures in asked
-        )
+        first = self._offsets(partitions, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
+        end = self._offsets(partitions, OffsetSpec.latest())  # type: ignore[no-untyped-call]
         return {each: (first[each], end[each]) for each in first.keys() & end.keys()}
+
+    def offsets_at(self, partitions: list[PartitionId], time_s: float) -> dict[PartitionId, int]:
+        """Each one's first record from that time on, or -1 if it has none."""
+        return self._offsets(partitions, OffsetSpec.for_timestamp(max(int(time_s * 1000), 0)))
+
+    def _offsets(self, partitions: list[PartitionId], spec: Any) -> dict[PartitionId, int]:
+        asked = {TopicPartition(*each): spec for each in partitions}
+        answers = _outcomes(self.admin.list_offsets(asked, request_timeout=_TIMEOUT_S)) if asked else {}
+        return {(at.topic, at.partition): got.offset for at, got in answers.items() if not isinstance(got, KafkaError)}
 
     def look(self) -> None:
         """Brings the problems up to date. Raises Misconfigured if the first login is refused."""

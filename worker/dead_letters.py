@@ -10,8 +10,7 @@ from confluent_kafka import KafkaError, KafkaException, Producer
 from confluent_kafka.admin import ConfigResource, NewTopic  # type: ignore[attr-defined]
 from loguru import logger
 
-from kafkasup.shared.client_settings import producer_config
-from kafkasup.worker.cluster import quiet_logger
+from kafkasup.worker.cluster import make_producer
 from kafkasup.worker.letter import Headers
 from kafkasup.worker.runtime import Runtime
 
@@ -68,7 +67,7 @@ class DeadLetters:
         settings, source = self._runtime.settings, post.message.topic()
         topic = settings.dead_letter_topic_of(source)
         if self._producer is None:
-            self._producer = Producer({**producer_config(settings), "logger": quiet_logger("kafka.producer")})
+            self._producer = make_producer(settings)
         if topic not in self._prepared:
             self._prepared[topic] = self._create(topic, source)
 

@@ -10,12 +10,13 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import NewTopic  # type: ignore[attr-defined]
 
-from kafkasup.shared.client_settings import consumer_config, producer_config
+from kafkasup.shared.client_settings import consumer_config
 from kafkasup.shared.errors import Trouble
 from kafkasup.shared.settings import Settings
 from kafkasup.worker.backlog import any_headers
-from kafkasup.worker.cluster import Cluster, Topic, quiet_logger
+from kafkasup.worker.cluster import Cluster, Topic, make_producer
 from kafkasup.worker.letter import Letter, read_letter
+from kafkasup.worker.login import login_config
 from kafkasup.worker.problems import Problems
 
 STARTED, REPLAYED, FAILED = "interrupted", "replayed", "failed"
@@ -79,7 +80,7 @@ class Letterbox:
         """Returns once the broker has it."""
         topic = _marks_topic(letter.message.topic())
         if self._producer is None:
-            self._producer = Producer({**producer_config(self._settings), "logger": quiet_logger("kafka.producer")})
+            self._producer = make_producer(self._settings)
         if not self._ends.get(topic):
             wanted = NewTopic(topic, 1, config={"cleanup.policy": "compact"})
             # If that is refused the write below fails, and says so.
@@ -118,7 +119,7 @@ class Letterbox:
             return
         # It never joins the group or commits, so the live consumers do not notice it.
         config = {"logger": logging.getLogger("kafka"), "auto.offset.reset": "earliest"}
-        consumer = Consumer(consumer_config(self._settings) | config)
+        consumer = Consumer(consumer_config(self._settings) | config | login_config(self._settings))
         try:
             consumer.assign([TopicPartition(topic, number, first) for number, first, _ in self._ends[topic]])
             while ends:

@@ -21,7 +21,7 @@ class Program:
 
 def load_program(settings: Settings) -> Program:
     """Runs the user's module. Raises Misconfigured, from the module's own exception if it raised one."""
-    app = _import_app(settings.app)
+    app = import_app(settings.app)
     if not app._handlers:
         raise Misconfigured(f'app {settings.app} has no handler. Add one with @app.handler("topic").')
     named = {topic for _, topics in app._handlers for topic in topics}
@@ -59,9 +59,10 @@ def _check_name(topic: str, handler: UserFunction) -> None:
     raise Misconfigured(f"Handler {handler.name} names the topic {topic!r}. Kafka takes {TOPIC.expects}.")
 
 
-def _import_app(spec: str) -> App:
+def import_app(spec: str) -> App:
     module_name, _, path = spec.partition(":")
-    sys.path.insert(0, os.getcwd())
+    if sys.path[0] != os.getcwd():
+        sys.path.insert(0, os.getcwd())
     try:
         found: object = importlib.import_module(module_name)
     except BaseException as error:

@@ -9,6 +9,7 @@ import msgspec
 from kafkasup.shared.client_settings import consumer_config, has_static_members
 from kafkasup.shared.rundir import RunDir, write_whole
 from kafkasup.shared.settings import Settings
+from kafkasup.worker.login import login_config
 
 
 class Membership(msgspec.Struct, frozen=True):
@@ -25,7 +26,7 @@ class Membership(msgspec.Struct, frozen=True):
         return bool(self.assignor)
 
     def config(self, settings: Settings) -> dict[str, Any]:
-        config = consumer_config(settings) | {"group.id": self.group}
+        config = consumer_config(settings) | {"group.id": self.group} | login_config(settings)
         if self.is_static:
             config.pop("group.remote.assignor", None)
             config["group.protocol"] = "classic"

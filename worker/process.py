@@ -45,11 +45,10 @@ def run_worker(settings: Settings, run_dir: RunDir, slot: int) -> int:
     try:
         check_with_client(settings)
         program = load_program(settings)
+        cluster = Cluster(settings, sorted(program.routes), problems := Problems())
     except Misconfigured as refusal:
         board.publish(_refusal_report(refusal))
         return EXIT_MISCONFIGURED
-    problems = Problems()
-    cluster = Cluster(settings, sorted(program.routes), problems)
     return _Worker(Runtime(settings, run_dir, slot, program, board, cluster, problems, Shutdown())).run()
 
 

@@ -17,7 +17,10 @@ from confluent_kafka.admin import AdminClient
 from deploy.kafka.jars import classpath
 
 LOGIN = "tester", "not-a-secret"
-"""For the SASL/PLAIN listener. This user may do only what ACLs allow."""
+"""For PLAIN on `sasl_address`, which also takes unsigned OAuth tokens, and SCRAM on `tls_address`.
+
+This user may do only what ACLs allow.
+"""
 
 
 def free_ports(count: int) -> list[int]:
@@ -29,24 +32,44 @@ class Broker:
     """A context manager. Its data goes when it ends."""
 
     def __init__(self, port: int | None = None, settings: dict[str, object] | None = None) -> None:
-        plain, sasl, controller = free_ports(3)
+        plain, sasl, tls, controller = free_ports(4)
         self.address = f"127.0.0.1:{port or plain}"
         self.sasl_address = f"127.0.0.1:{sasl}"
+        self.tls_address = f"127.0.0.1:{tls}"
         self._classpath = classpath()
         self._folder = tempfile.TemporaryDirectory(prefix="kafkasup-kafka-")
         self._config = Path(self._folder.name, "server.properties")
         self._log = Path(self._folder.name, "broker.log")
         self._process: subprocess.Popen[bytes] | None = None
+        self._keystore = Path(self._folder.name, "keystore.p12")
+        self.certificate = Path(self._folder.name, "certificate.pem")
+        listeners = {
+            "PLAINTEXT": self.address,
+            "SASL_PLAINTEXT": self.sasl_address,
+            "SASL_SSL": self.tls_address,
+            "CONTROLLER": f"127.0.0.1:{controller}",
+        }
         properties = {
             "process.roles": "broker,controller",
             "node.id": 1,
             "controller.quorum.voters": f"1@127.0.0.1:{controller}",
             "controller.listener.names": "CONTROLLER",
-            "listeners": (
-                f"PLAINTEXT://{self.address},SASL_PLAINTEXT://{self.sasl_address},CONTROLLER://127.0.0.1:{controller}"
+            "listeners": ",".join(f"{name}://{address}" for name, address in listeners.items()),
+            "listener.security.protocol.map": ",".join(f"{name}:{name}" for name in listeners).replace(
+                ":CONTROLLER", ":PLAINTEXT"
             ),
-            "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT",
-            "sasl.enabled.mechanisms": "PLAIN",
+            "sasl.enabled.mechanisms": "PLAIN,OAUTHBEARER",
+            "listener.name.sasl_ssl.sasl.enabled.mechanisms": "SCRAM-SHA-512",
+            "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": (
+                "org.apache.kafka.common.security.scram.ScramLoginModule required;"
+            ),
+            "listener.name.sasl_plaintext.oauthbearer.sasl.jaas.config": (
+                "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required "
+                'unsecuredLoginStringClaim_sub="broker";'
+            ),
+            "ssl.keystore.type": "PKCS12",
+            "ssl.keystore.location": self._keystore,
+            "ssl.keystore.password": LOGIN[1],
             "listener.name.sasl_plaintext.plain.sasl.jaas.config": (
                 'org.apache.kafka.common.security.plain.PlainLoginModule required user_{}="{}";'.format(*LOGIN)
             ),
@@ -59,6 +82,10 @@ class Broker:
             "transaction.state.log.min.isr": 1,
             "transaction.state.log.num.partitions": 1,
             "group.initial.rebalance.delay.ms": 0,
+            "group.consumer.min.session.timeout.ms": 6000,
+            "group.consumer.session.timeout.ms": 6000,
+            "group.consumer.min.heartbeat.interval.ms": 500,
+            "group.consumer.heartbeat.interval.ms": 500,
             "group.min.session.timeout.ms": 1000,
             "log.cleaner.backoff.ms": 500,
             "log.cleaner.dedupe.buffer.size": 8 << 20,
@@ -68,7 +95,11 @@ class Broker:
         self._config.write_text("".join(f"{name}={value}\n" for name, value in properties.items()))
 
     def __enter__(self) -> Self:
-        self.tool("kafka.tools.StorageTool", "format", "-t", "kafkasupLocalClusterAA", "-c", str(self._config))
+        keytool = ["sun.security.tools.keytool.Main", "-keystore", str(self._keystore), "-storepass", LOGIN[1]]
+        self.tool(*keytool, "-genkeypair", "-keyalg", "EC", "-dname", "CN=localhost", "-ext", "SAN=IP:127.0.0.1")
+        self.certificate.write_text(self.tool(*keytool, "-exportcert", "-rfc"))
+        user = "--add-scram", "SCRAM-SHA-512=[name={},password={}]".format(*LOGIN)
+        self.tool("kafka.tools.StorageTool", "format", "-t", "kafkasupLocalClusterAA", "-c", str(self._config), *user)
         try:
             self.start()
         except BaseException:

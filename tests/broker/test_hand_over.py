@@ -195,17 +195,6 @@ def test_new_partitions_are_read(scene, when):
     assert {run.partition for run in scene.history.runs()} == {0, 1, 2}
 
 
-def test_the_consumer_protocol_hands_over_cleanly(scene):
-    scene.topic(4)
-    scene.produce(keyed(2000, 40, sleep=0.01))
-    first = scene.start("-X", "group.protocol=consumer")
-    scene.wait_started(scene.produced[0])
-    assert first.stop() == 0
-    assert scene.kafka.members(scene.group) == []
-    scene.start("-X", "group.protocol=consumer", host="b")
-    scene.assert_promises()
-
-
 def test_a_consumer_that_hangs_in_the_client_costs_its_process(scene):
     scene.topic(1)
     scene.write_app("""

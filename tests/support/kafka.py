@@ -51,10 +51,13 @@ class Kafka:
         ).values()
         answer.result()
 
-    def login_flags(self, password=LOGIN[1]):
-        """For a user who may do all with topics and groups, except what `deny` took away."""
+    def allow_login(self):
+        """Let the broker's one user do all with topics and groups, except what `deny` took away."""
         for resource in ("TOPIC", "GROUP"):
             self._add_acl(resource, "*", "ALL", "ALLOW")
+
+    def login_flags(self, password=LOGIN[1]):
+        self.allow_login()
         client = {"security.protocol": "SASL_PLAINTEXT", "sasl.mechanism": "PLAIN", "sasl.username": LOGIN[0]}
         flags = [f"-X{name}={value}" for name, value in (client | {"sasl.password": password}).items()]
         return ["-b", self.broker.sasl_address, *flags]

@@ -64,8 +64,8 @@ def test_a_file_saved_on_windows_and_typed_like_the_flags_reads_the_same():
         ({"flags": {"app": "app.py"}}, "MODULE:NAME"),
         ({"flags": {"scheme": "1", "fetchers": "2"}}, "fetchers applies to scheme 2"),
         ({"client": ["enable.auto.commit=true"]}, "commits a record only once it is finished"),
-        ({"client": ["group.id=x"]}, "Use the group setting"),
-        ({"client": ["auto.offset.reset=first"]}, "earliest, latest or error"),
+        ({"client": ["group.instance.id=x"]}, "Each consumer gets its own id"),
+        ({"client": ["auto.offset.reset=first"]}, "earliest, latest, none or such as by_duration:PT2H"),
         ({"client": ["sasl.password=${env:UNSET}"]}, "UNSET, which is not set"),
         ({"client": ["hunter2"]}, "NAME=VALUE"),
     ],
@@ -86,7 +86,9 @@ def test_the_file_from_init_shows_the_true_defaults():
     uncommented = re.sub(r"(?m)^# (\w+ = )", r"\1", config_text())
     assert all(f"\n{name} = " in uncommented for name in DECLARED)
     assert load(config_text()) == Settings(group="my-app")
-    assert load(uncommented) == Settings(group="my-app", handler_timeout=handler_timeout_s(load()))
+    Path("client.properties").touch()
+    examples = {"handler_timeout": handler_timeout_s(load()), "properties": Path("client.properties")}
+    assert load(uncommented) == Settings(group="my-app", **examples)
 
 
 def test_in_scheme_1_the_timeout_and_the_poll_interval_follow_each_other():

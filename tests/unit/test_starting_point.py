@@ -1,7 +1,7 @@
 import pytest
 
 from kafkasup.worker.progress import Progress
-from kafkasup.worker.starting_point import starting_point
+from kafkasup.worker.starting_point import Log, starting_point
 
 AHEAD = Progress(60, (20, 55))
 
@@ -22,6 +22,6 @@ AHEAD = Progress(60, (20, 55))
     ],
 )
 def test_starting_point(stored, log, policy, news, start, reset):
-    found = starting_point(stored, first=log[0], end=log[1], policy=policy, **news)
+    found = starting_point(stored, Log(*log, {"earliest": log[0], "latest": log[1]}.get(policy)), **news)
     assert found.progress == start
     assert reset in found.reset if reset else not found.reset
