@@ -52,7 +52,10 @@ class Backlog:
         self.records += len(messages)
         self.bytes += size
 
-    def first_chunk(self) -> list[Any]:
+    def first_chunk(self, merge_up_to: int = 0) -> list[Any]:
+        while len(self._chunks) > 1 and len(self._chunks[0][0]) + len(self._chunks[1][0]) <= merge_up_to:
+            (first, size), (second, more) = self._chunks.popleft(), self._chunks.popleft()
+            self._chunks.appendleft((first + second, size + more))
         return self._chunks[0][0]
 
     def drop(self, count: int) -> None:

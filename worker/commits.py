@@ -38,12 +38,17 @@ class Commits:
         self._interval_s = interval_s
         self._problems = problems
         self._due = 0.0
-        self._offsets_only = False
+        self._offsets_only = self._is_distrusted = False
         self.in_flight: Batch = {}
 
     def hurry(self, within_s: float = 0.0) -> None:
         """Bring the next commit forward."""
         self._due = min(self._due, time.monotonic() + within_s)
+
+    def distrust_in_flight(self) -> None:
+        """An answer that is on its way may be old news. Ignore it, and commit again."""
+        self._is_distrusted = bool(self.in_flight)
+        self.hurry()
 
     def tick(self, now: float, partitions: Iterable[Partition]) -> None:
         """Start a commit if one is due. Never blocks."""
@@ -96,6 +101,9 @@ class Commits:
 
     def _on_answer(self, errors: CommitErrors) -> None:
         batch, self.in_flight = self.in_flight, {}
+        if self._is_distrusted:
+            self._is_distrusted = False
+            return
         self._note(batch, errors)
         if errors:
             passing = all(error.code() in _REBALANCING for error in errors.values())

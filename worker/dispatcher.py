@@ -15,12 +15,15 @@ from kafkasup.worker.partition import Partition
 from kafkasup.worker.runtime import Runtime
 from kafkasup.worker.scheduler import Job, Scheduler, Window
 from kafkasup.worker.seat import Seat, refuse_unrun
+from kafkasup.worker.stretch import Stretch
 from kafkasup.worker.triage import Triage
 
 IDLE_WAIT_S = 0.1
 """The longest that a consumer waits for records, and so the longest it takes to notice a stop."""
 SHORT_WAIT_S = 0.005
 """For a consumer that awaits something else too. Not even a callback ends its wait for records."""
+SLICE_S = 0.05
+"""The longest that a thread runs records straight through before it looks up."""
 _READY_ENOUGH = 1024
 """More than this many ready jobs in a partition would only grow its ledger."""
 
@@ -46,6 +49,9 @@ class Dispatcher(ABC):
     def close(self, partitions: list[Partition]) -> None:
         """No record of these starts once this has returned."""
         with self._lock:
+            for partition in partitions:
+                if partition.stretch is not None:
+                    self._cut(partition.stretch, last_is_finished=False)
             self._scheduler.close([partition.window for partition in partitions])
 
     def _admit(self, partition: Partition) -> bool:
@@ -99,6 +105,40 @@ class Dispatcher(ABC):
         # Newest first. Rations then dig down one lane to the good records, if there are any.
         while window.spent and (job := window.spent[-1]).case and self._triage.review(job, job.case, now):
             self._scheduler.make_ready(window.spent.pop())
+
+    def _may_run_straight(self, window: Window) -> bool:
+        return not (window.ledger.unfinished or window.suspects or self._triage.is_open(window.route))
+
+    def _run_stretch(self, stretch: Stretch, seat: Seat, until: float) -> bool:
+        """It is cut when this returns. False, with nothing run, if it may not start."""
+        triage, route, began = self._triage, stretch.window.route, time.monotonic()
+        seat.row[TOKEN] = stretch.window.token
+        allowed = not self._runtime.shutdown.requested and triage.may_start(seat, None, stretch.messages[0].offset())
+        error = stretch.run(seat, until) if allowed else None
+        with self._lock:
+            done = self._cut(stretch, last_is_finished=error is None) - (error is not None)
+            if stretch.job is not None and error is None:
+                self._scheduler.finish(stretch.job)
+        triage.ended(seat)
+        seat.row[PROCESSED] += done
+        if done and triage.is_alert:
+            triage.succeeded(route, began, count=done)
+        if stretch.job is not None and error is not None:
+            self._fail(stretch.job, error, seat)
+        return allowed
+
+    def _cut(self, stretch: Stretch, *, last_is_finished: bool) -> int:
+        """End a stretch, under the lock. An unfinished last record becomes a running job, with a lane and a cell."""
+        if stretch.count is not None:
+            return stretch.count
+        count, window = stretch.cut(), stretch.window
+        if last := stretch.messages[count - 1 : count] if count else []:
+            if last_is_finished:
+                window.ledger.advance(last[0].offset() + 1)
+            else:
+                self._scheduler.admit(window, last, [last[0].offset()], self._lanes(last), sizes_of(last))
+                stretch.job = self._scheduler.take_from(window)
+        return count
 
     def _run_with_care(self, job: Job, seat: Seat) -> bool:
         """Run a job that was taken, or put it where it has to wait. False, with nothing done, if it may not start."""

@@ -39,6 +39,8 @@ class Engine:
         self._membership = membership
         self._partitions: dict[PartitionId, Partition] = {}
         self._batch = client_settings.batch_records(settings)
+        self._fetched_at = 0.0
+        self._trusted_for_s = client_settings.session_timeout_s(settings) / 2
         self._rebalanced = False
         self._must_rejoin = False
         self._refusal: tuple[str, float] | None = None
@@ -82,6 +84,13 @@ class Engine:
         self._fetch(wait_s)
         now = time.monotonic()
         self._check_footing(now)
+        if now - self._fetched_at > self._trusted_for_s:
+            # Perhaps we were frozen, and the client has yet to learn that others own these partitions.
+            # Dispatch nothing more until the broker has taken a commit from us.
+            for partition in self._partitions.values():
+                partition.committed = None
+            self._commits.distrust_in_flight()
+        self._fetched_at = now
         if self._must_rejoin or not self._member.joined or (self._takeover and self._takeover.holds_work_back(now)):
             return SHORT_WAIT_S
         # A commit in flight may be for an earlier assignment of a partition that is now wanted again.

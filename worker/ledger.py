@@ -13,12 +13,14 @@ from kafkasup.worker.metadata import GROUP_BITS, HOLES_BYTES, group_bytes, holes
 from kafkasup.worker.progress import Progress
 
 FRONTIER = FIRST_WORD
-FIRST_CELL = FRONTIER + 1
+STRAIGHT = FRONTIER + 1
+"""A second frontier, which a stretch moves with no lock. The higher of the two counts."""
+FIRST_CELL = STRAIGHT + 1
 _PAGE_WORDS = 512
 
 
 def read_progress(words: Sequence[int]) -> Progress:
-    frontier = words[FRONTIER]
+    frontier = max(words[FRONTIER], words[STRAIGHT])
     return Progress(frontier, tuple(sorted([cell - 1 for cell in words[FIRST_CELL:] if 0 < cell <= frontier])))
 
 
@@ -74,7 +76,7 @@ class Ledger:
 
     def progress(self) -> Progress:
         """What may be committed now."""
-        progress = read_progress(self.words.tolist()) if self.unfinished else Progress(self.words[FRONTIER])
+        progress = read_progress(self.words[: None if self.unfinished else FIRST_CELL].tolist())
         self._recount(progress.holes)
         if self.inherited is not None:
             if progress.frontier < self.inherited.frontier:

@@ -9,6 +9,7 @@ from kafkasup.worker.member import PartitionId
 from kafkasup.worker.metadata import Commit, make_commit, new_token
 from kafkasup.worker.progress import Progress
 from kafkasup.worker.scheduler import Window
+from kafkasup.worker.stretch import Stretch
 
 
 @dataclass(eq=False, slots=True)
@@ -23,7 +24,7 @@ class Partition:
     """Where fetching goes on. Records below it that arrive again are dropped."""
     backlog: Backlog = field(default_factory=Backlog)
     committed: Commit | None = None
-    """None until the broker has this assignment's token. No record starts before that."""
+    """None until the broker has this assignment's token. No record is dispatched while it is None."""
     flowing: bool = False
     """Whether the client has been resumed and told the position. If not, what it delivers is dropped."""
     load_at_pause: Load = field(default=Load(0, 0))
@@ -32,6 +33,8 @@ class Partition:
     paused_until: float = 0.0
     displaced: bool = False
     """The position is no longer in the log, or the log is a new one. It takes a new claim to go on."""
+    stretch: Stretch | None = None
+    """The head of the backlog, while a pool thread has it to run straight through."""
     served_at: float = 0.0
     """When scheme 1 last gave it a turn."""
     _after_cut: Commit | None = None

@@ -2,30 +2,48 @@
 
 import threading
 import time
+from collections import deque
 
+from kafkasup.shared.backoff import backoff
 from kafkasup.shared.board import PROCESSED, RUNNING, TOKEN
 from kafkasup.shared.record import FetchedRecord
-from kafkasup.worker.dispatcher import IDLE_WAIT_S, SHORT_WAIT_S, Dispatcher
+from kafkasup.worker.dispatcher import IDLE_WAIT_S, SHORT_WAIT_S, SLICE_S, Dispatcher
 from kafkasup.worker.partition import Partition
 from kafkasup.worker.runtime import Runtime
 from kafkasup.worker.scheduler import Job
 from kafkasup.worker.seat import Seat, refuse_unrun
+from kafkasup.worker.stretch import Stretch
 from kafkasup.worker.triage import Triage
+
+_STRETCH_RECORDS = range(64, 5000)
+_STRETCH_GRACE_S = 0.005
+_STRETCH_RECORD_S = 0.00001
+"""A stretch is cut once it has taken the grace plus this for each record. Slower handlers gain from more threads."""
 
 
 class Pool(Dispatcher):
+    """Records go through the scheduler, so that none waits for another's key.
+
+    A handler of a few microseconds would spend most of its time there, and under the GIL more threads cannot
+    help it. So a backlog is first offered to one thread as a stretch. If that proves slow, the fetcher cuts it
+    within milliseconds, and schedules the rest.
+    """
+
     def __init__(self, runtime: Runtime, triage: Triage) -> None:
         super().__init__(runtime, triage)
         self.has_threads = False
         self._ended = False
         self._sleepers: list[threading.Lock] = []
+        self._stretches: deque[Stretch] = deque()
         self._admitted_at = 0.0
+        self._slow: dict[int, tuple[int, float]] = {}
+        """By route: how many stretches in a row were slow, and until when none is tried."""
 
     def work(self, partitions: list[Partition]) -> float:
         now = time.monotonic()
         is_held_up = False
         for partition in partitions:
-            if partition.backlog.records and self._admit(partition):
+            if partition.backlog.records and self._feed(partition, now):
                 self._admitted_at = now
             is_held_up = is_held_up or partition.backlog.records > 0 or not partition.flowing
         # Nothing can wake a fetcher that waits for records. While it has more to give it looks in at the
@@ -33,9 +51,32 @@ class Pool(Dispatcher):
         wait_s = max((now - self._admitted_at) / 4, 0.001) if is_held_up else IDLE_WAIT_S
         return min(wait_s, self._release_waiting(partitions, now))
 
+    def _feed(self, partition: Partition, now: float) -> bool:
+        """Returns whether records are moving from its backlog."""
+        window, backlog, stretch = partition.window, partition.backlog, partition.stretch
+        slow_ones, next_try = self._slow.get(window.route, (0, 0.0))
+        if stretch is not None:
+            if stretch.count is None and now < stretch.since + _STRETCH_GRACE_S + stretch.taken * _STRETCH_RECORD_S:
+                return True
+            with self._lock:
+                count = self._cut(stretch, last_is_finished=False)
+                if stretch in self._stretches:
+                    self._stretches.remove(stretch)
+            backlog.drop(count)
+            partition.stretch = None
+            slow_ones = 0 if count == len(stretch.messages) else slow_ones + 1
+            next_try = now + backoff(slow_ones, 0.005, 10) if slow_ones else 0.0
+            self._slow[window.route] = slow_ones, next_try
+        if now < next_try or backlog.records < _STRETCH_RECORDS.start or not self._may_run_straight(window):
+            return self._admit(partition)
+        partition.stretch = Stretch(window, backlog.first_chunk(_STRETCH_RECORDS.stop))
+        with self._lock:
+            self._stretches.append(partition.stretch)
+        return True
+
     def _wake(self) -> None:
         # One thread. If it finds more to do, it wakes the next.
-        if self._scheduler.turns and self._sleepers:
+        if self._sleepers and (self._scheduler.turns or self._stretches):
             self._sleepers.pop().release()
 
     def end(self) -> None:
@@ -64,17 +105,22 @@ class Pool(Dispatcher):
                     finish(job)
                     row[RUNNING] = 0
                 job = take()
-                if job is None:
-                    if self._ended:
-                        return
+                if job is not None:
+                    if sleepers and turns:
+                        sleepers.pop().release()
+                elif self._ended:
+                    return
+                elif (stretch := self._stretches.popleft() if self._stretches else None) is None:
                     sleepers.append(bell)
-                elif sleepers and turns:
-                    sleepers.pop().release()
             finally:
                 unlock()
             if job is None:
                 record = None  # Or an idle thread would keep its last payload in memory.
-                bell.acquire()
+                if stretch is None:
+                    bell.acquire()
+                else:
+                    self._run_stretch(stretch, seat, time.monotonic() + SLICE_S)
+                    stretch = None
                 continue
             window = job.window
             row[TOKEN] = window.token

@@ -1,6 +1,7 @@
 """What a handler is given, in which order, and what happens when it raises."""
 
 import ast
+import random
 from collections import Counter
 
 import pytest
@@ -72,6 +73,28 @@ def test_a_failing_record_holds_back_only_what_its_order_requires(scene, scheme,
     assert [run.attempt for run in tries] == list(range(1, len(tries) + 1))
     assert tries[1].start - tries[0].end >= 0.08
     assert tries[2].start - tries[1].end >= 0.16
+
+
+def test_slow_and_failing_records_amid_a_stream_of_quick_ones(scene):
+    """Quick records run in stretches on one thread. Each of the others has its stretch cut at some other point."""
+    scene.topic(3)
+    scene.write_app("""
+        import recording_app
+        notes = []
+        recording_app.note = lambda kind, record: notes.append((kind, record, threading.get_ident(), time.monotonic()))
+        app.on_process_stop(lambda: [write_note(*each) for each in notes])
+    """)
+    draw = random.Random(1)
+    odd = [{"sleep": 0.004}, {"sleep": 0.03}, {"fail": 1}, {"sleep": 0.01, "fail": 1}]
+    scene.produce({"key": f"k{n % 500}", "value": draw.choice(odd) if n % 997 == 0 else b""} for n in range(150_000))
+    for last in (False, False, True):
+        supervisor = scene.start("--retry-backoff", 0.001)
+        if last:
+            scene.wait_no_lag()
+        else:
+            supervisor.wait_for(lambda: any(each["processed"] > 10_000 for each in supervisor.workers()), "work")  # noqa: B023
+        assert supervisor.stop() == 0
+    scene.assert_promises()
 
 
 @pytest.mark.parametrize("hot", ["key", "partition"])

@@ -71,7 +71,7 @@ def judge(*, produced, runs, commits, dead, poison, faults):
         ],
         "crashes that were not cheap": [
             pid
-            for pid in promises.dear_crashes(run for run in runs if run.record not in poison)
+            for pid in promises.dear_crashes(run for run in ordered if run.record not in poison)
             if pid not in lost_session
         ],
         "wedged": promises.wedged(produced, runs, dead),

@@ -52,9 +52,13 @@ POISONS = {
 
 
 def note(kind, record):
+    write_note(kind, record, threading.get_ident(), time.monotonic())
+
+
+def write_note(kind, record, thread, at):
     key = None if record.key is None else record.key.hex()
     event = kind, record.topic, record.partition, record.offset, key, record.attempt
-    os.write(_history, json.dumps([*event, os.getpid(), threading.get_ident(), time.monotonic()]).encode() + b"\n")
+    os.write(_history, json.dumps([*event, os.getpid(), thread, at]).encode() + b"\n")
 
 
 def obey(record):

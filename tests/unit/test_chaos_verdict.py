@@ -43,6 +43,7 @@ def freeze(committed):
             {"out of order", "crashes that were not cheap"},
         ),
         ({"runs": [*REWOUND, run(2, 25.1)], "fault": freeze(1)}, set()),
+        ({"runs": [*REWOUND, run(1, 25.1), run(2, 25.7)], "fault": freeze(1)}, set()),
         ({"runs": REWOUND, "fault": freeze(2)}, {"out of order", "run again past the allowance"}),
     ],
 )

@@ -1,0 +1,54 @@
+"""Records of one partition that one thread runs straight through, in offset order.
+
+That keeps every order with no lanes, and the ledger needs one store for each record. It measured a third
+of the scheduler's cost. It is only for a partition that has nothing unfinished.
+"""
+
+import operator
+import time
+from typing import Any
+
+from kafkasup.shared.board import RUNNING
+from kafkasup.shared.record import FetchedRecord
+from kafkasup.worker.ledger import STRAIGHT
+from kafkasup.worker.scheduler import Job, Window
+from kafkasup.worker.seat import Seat, refuse_unrun
+
+
+class Stretch:
+    def __init__(self, window: Window, messages: list[Any]) -> None:
+        self.window = window
+        self.messages = messages
+        self.since = time.monotonic()
+        self.count: int | None = None
+        """How many records it came to, once it has been cut."""
+        self.job: Job | None = None
+        """The last of those, if it was unfinished at the cut."""
+        self._rest = iter(messages)
+
+    @property
+    def taken(self) -> int:
+        return len(self.messages) - operator.length_hint(self._rest)
+
+    def cut(self) -> int:
+        """No further record starts. Any thread may call this: under the GIL it empties the iterator in one step."""
+        self.count = len(self.messages) - len(list(self._rest))
+        return self.count
+
+    def run(self, seat: Seat, until: float) -> BaseException | None:
+        """The hot loop. It ends at the cut, at the time, or with what the last record raised."""
+        call, words, row, clock = seat.calls[self.window.route], self.window.ledger.words, seat.row, time.monotonic
+        for message in self._rest:
+            words[STRAIGHT] = offset = message.offset()
+            row[RUNNING] = offset + 1
+            record = FetchedRecord()
+            record._message = message
+            record._attempt = 1
+            try:
+                if (result := call(record)) is not None:
+                    refuse_unrun(result)
+            except BaseException as error:
+                return error
+            if clock() > until:
+                break
+        return None
