@@ -9,12 +9,13 @@ from confluent_kafka import KafkaError, Message
 from loguru import logger
 
 from kafkasup.shared import client_settings
-from kafkasup.shared.errors import EXIT_DRAIN_MISSED, Misconfigured
+from kafkasup.shared.errors import Misconfigured
 from kafkasup.worker import group_errors
 from kafkasup.worker.budget import Load
 from kafkasup.worker.claims import Claims
 from kafkasup.worker.commits import Commits
 from kafkasup.worker.dispatcher import SHORT_WAIT_S, Dispatcher
+from kafkasup.worker.hand_over import HandOver, with_running_jobs
 from kafkasup.worker.intake import Intake
 from kafkasup.worker.journal import commit_journals
 from kafkasup.worker.member import Member, MemberBroken, PartitionId, label
@@ -55,6 +56,7 @@ class Engine:
         self._intake = Intake(self._member, self._partitions, limit)
         self._claims = Claims(runtime, self._member)
         self._commits = Commits(self._member, settings.commit_interval, runtime.problems)
+        self._hand_over = HandOver(runtime, dispatcher, self._commits, self._partitions)
 
     def run(self) -> None:
         """Returns when the worker ends, or when it takes a new consumer to go on."""
@@ -70,7 +72,7 @@ class Engine:
                 left = self._member.leave(time.monotonic() + _LEAVE_S)
         finally:
             # Empty, unless we are here by an exception. Then the journals carry the progress over.
-            self._release(list(self._partitions.values()), commit=False)
+            self._hand_over.release(list(self._partitions.values()), commit=False)
             self._runtime.assignments.pop(self._membership.id, None)
             try:
                 self._member.close()
@@ -100,6 +102,8 @@ class Engine:
                 self._commits.hurry()
         self._commits.tick(now, self._partitions.values())
         self._intake.resume_those_with_room(now)
+        if time.monotonic() - now > self._trusted_for_s:
+            return 0.0  # The next turn deals with that gap.
         confirmed = [partition for partition in self._partitions.values() if partition.committed is not None]
         wait_s = self._dispatcher.work(confirmed)
         for partition in confirmed:
@@ -198,32 +202,9 @@ class Engine:
                 logger.warning("Lost {}: the group no longer counted this member in.", names)
             else:
                 logger.info("Handing over {}.", names)
-            self._release(held, commit=not lost)
+            self._hand_over.release(held, commit=not lost)
         if not lost:
             commit_journals(self._member, self._runtime.run_dir, unclaimed)
-
-    def _release(self, partitions: list[Partition], *, commit: bool, deadline: float = float("inf")) -> None:
-        """Drop what is queued and wait for what runs. Even after a loss: they may come straight back."""
-        settings, shutdown = self._runtime.settings, self._runtime.shutdown
-        self._dispatcher.close(partitions)
-        # The group waits for a revoke no longer than max.poll.interval.ms.
-        patience_s = min(settings.drain_timeout, 0.8 * client_settings.max_poll_interval_s(settings))
-        deadline = min(deadline, time.monotonic() + patience_s)
-        while _running(partitions) and time.monotonic() < min(deadline, shutdown.deadline):
-            time.sleep(0.002)
-        if missed := _running(partitions):
-            self._dispatcher.close(list(self._partitions.values()))
-            shutdown.request(0, exit_code=EXIT_DRAIN_MISSED)
-            _log_missed(missed)
-        if commit:
-            self._commits.settle(list(self._partitions.values()) if missed else partitions, deadline)
-        if missed:
-            # Returning would hand the partitions over while their handlers still run.
-            shutdown.park()
-        for partition in partitions:
-            del self._partitions[partition.id]
-            if partition.committed == partition.next_commit():
-                partition.journal.remove()
 
     def _drain(self) -> None:
         """Finish and commit what runs. Polling goes on meanwhile, so that a long drain keeps membership."""
@@ -234,22 +215,10 @@ class Engine:
         deadline = time.monotonic() + self._runtime.settings.drain_timeout
         self._commits.hurry()
         while time.monotonic() < min(deadline, shutdown.deadline):
-            if not _running(list(partitions)) and not self._commits.in_flight:
+            if not with_running_jobs(partitions) and not self._commits.in_flight:
                 if not self._commits.uncommitted(partitions):
                     break
                 self._commits.hurry(within_s=0.02)
             self._commits.tick(time.monotonic(), partitions)
             self._fetch(SHORT_WAIT_S)
-        self._release(list(partitions), commit=True, deadline=deadline)
-
-
-def _running(partitions: list[Partition]) -> list[Partition]:
-    return [partition for partition in partitions if partition.window.running]
-
-
-def _log_missed(partitions: list[Partition]) -> None:
-    logger.error(
-        "Handlers on {} did not end within drain_timeout. A thread cannot be killed, so this process ends, "
-        "and their records will run again.",
-        ", ".join(label(partition.id) for partition in partitions),
-    )
+        self._hand_over.release(list(partitions), commit=True, deadline=deadline)

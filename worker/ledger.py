@@ -76,7 +76,8 @@ class Ledger:
 
     def progress(self) -> Progress:
         """What may be committed now."""
-        progress = read_progress(self.words[: None if self.unfinished else FIRST_CELL].tolist())
+        # One copy of all words, in one step: a pool thread whose stretch fails may admit a record just now.
+        progress = read_progress(self.words.tolist())
         self._recount(progress.holes)
         if self.inherited is not None:
             if progress.frontier < self.inherited.frontier:
