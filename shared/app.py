@@ -6,6 +6,9 @@ from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
+from kafkasup.shared.decoding import DecodeError, decoder_for
+from kafkasup.shared.interceptors import Interceptor
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 Exceptions = type[BaseException] | Iterable[type[BaseException]]
 
@@ -30,6 +33,7 @@ class UserFunction:
     name: str
     wants_context: bool
     no_retry: tuple[type[BaseException], ...] = ()
+    decode: Callable[[bytes], Any] | None = None
 
 
 def _checked(function: Callable[..., Any], *arguments: str) -> UserFunction:
@@ -64,13 +68,16 @@ class App:
         self._process_stop: list[UserFunction] = []
         self._thread_start: list[UserFunction] = []
         self._thread_stop: list[UserFunction] = []
+        self._interceptors: list[Interceptor] = []
         self._oauth_token: Callable[[], tuple[str, float]] | None = None
 
-    def handler(self, *topics: str, no_retry: Exceptions = ()) -> Callable[[Function], Function]:
+    def handler(self, *topics: str, decode: object = None, no_retry: Exceptions = ()) -> Callable[[Function], Function]:
         """Call the function for each record of `topics`, or of the `topics` setting if none is named.
 
         It takes `(record)` or `(record, context)`. Returning finishes the record; raising does not.
         An exception of a class in `no_retry` makes that attempt the last.
+
+        `decode` fills `record.data`. It is "text", "json", a type to build from JSON, or a function of the bytes.
         """
         if not all(isinstance(topic, str) for topic in topics):
             raise TypeError('handler() takes topic names, as in @app.handler("orders", "refunds").')
@@ -79,11 +86,24 @@ class App:
         if not all(isinstance(each, type) and issubclass(each, BaseException) for each in classes):
             raise TypeError("no_retry takes exception classes, as in no_retry=(ValueError, KeyError).")
 
+        decoder = None if decode is None else decoder_for(decode)
+
         def register(function: Function) -> Function:
-            self._handlers.append((replace(_checked(function, "record"), no_retry=classes), topics))
+            self._handlers.append(
+                (replace(_checked(function, "record"), no_retry=(*classes, DecodeError), decode=decoder), topics)
+            )
             return function
 
         return register
+
+    def intercept(self, interceptor: Interceptor) -> None:
+        """Add an interceptor to the end of the chain, which serves every handler."""
+        if not isinstance(interceptor, Interceptor):
+            raise TypeError("intercept() takes an instance of a subclass of kafkasup.Interceptor.")
+        _checked(interceptor.on_record, "record")
+        _checked(interceptor.on_commit, "offsets", "error")
+        self.on_process_stop(interceptor.close)
+        self._interceptors.append(interceptor)
 
     def oauth_token(self, function: Function) -> Function:
         """With sasl.mechanism=OAUTHBEARER, log in with what `function()` returns.

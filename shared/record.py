@@ -1,15 +1,26 @@
 """What a handler receives."""
 
-from typing import Any
+from typing import Any, Generic, TypedDict, Unpack
+
+from typing_extensions import TypeVar
+
+Data = TypeVar("Data", default=Any, covariant=True)
 
 
-class Record:
-    """One Kafka record. The constructor is for calling a handler from your own tests."""
+class _Changes(TypedDict, total=False):
+    key: bytes | None
+    value: bytes | None
+    headers: list[tuple[str, bytes | None]]
+
+
+class Record(Generic[Data]):
+    """One Kafka record. `Record[Order]` has an `Order` as its `data`. The constructor is for your own tests."""
 
     # A view of the client's message. Copying its fields up front measured 200 ns a record, half of
     # what the client itself takes, and most handlers read two or three.
-    __slots__ = ("_attempt", "_message")
+    __slots__ = ("_attempt", "_data", "_message")
     _attempt: int
+    _data: Any
     _message: Any
 
     def __init__(
@@ -60,6 +71,11 @@ class Record:
         return self._message.value()  # type: ignore[no-any-return]
 
     @property
+    def data(self) -> Data:
+        """The value as the handler's `decode` made it, or with no `decode` the value itself. Null stays None."""
+        return getattr(self, "_data", self._message.value())  # type: ignore[no-any-return]
+
+    @property
     def headers(self) -> list[tuple[str, bytes | None]]:
         """In the order they were written, repeats included. Each read gives a new list."""
         return list(self._message.headers() or ())
@@ -74,6 +90,16 @@ class Record:
     def attempt(self) -> int:
         """1 the first time the handler sees this record, 2 after one failure, and so on."""
         return self._attempt
+
+    def replace(self, **changes: Unpack[_Changes]) -> "Record":
+        """A copy with another `key`, `value` or `headers`, for an interceptor to return."""
+        if unknown := changes.keys() - _Changes.__optional_keys__:
+            raise TypeError(f"Only key, value and headers can be replaced, not {unknown.pop()}.")
+        return self._with(**changes)
+
+    def _with(self, **changes: Any) -> "Record":
+        names = ("topic", "partition", "offset", "key", "value", "headers", "timestamp", "attempt")
+        return Record(**{name: getattr(self, name) for name in names} | changes)
 
     def __repr__(self) -> str:
         # The value is left out because a repr ends up in logs.

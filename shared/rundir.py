@@ -47,15 +47,18 @@ class RunDir:
         self.member_prefix()
         return lock
 
+    def prepare(self) -> None:
+        if not self.path.exists():
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # A copy on another host would give both the same member ids.
+            (self.path / ".gitignore").write_text("*\n")
+        for folder in (self.boards, self.journals, self.deaths, self.members, self.locks):
+            folder.mkdir(mode=0o700, exist_ok=True)
+
     def prepare_and_lock(self, name: str) -> int | None:
-        """Like `try_lock`, for a directory that may not exist yet."""
+        """Like `try_lock`, for a directory that may not exist yet. Raises Misconfigured."""
         try:
-            if not self.path.exists():
-                self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-                # A copy on another host would give both the same member ids.
-                (self.path / ".gitignore").write_text("*\n")
-            for folder in (self.boards, self.journals, self.deaths, self.members, self.locks):
-                folder.mkdir(mode=0o700, exist_ok=True)
+            self.prepare()
             return self.try_lock(name)
         except OSError as error:
             raise Misconfigured(f"run_dir {self.path} cannot be used: {error}") from None

@@ -20,7 +20,7 @@ from kafkasup.supervisor.restarts import RestartPolicy
 from kafkasup.supervisor.topology import allowed_cpus
 from kafkasup.supervisor.watchdog import Action, Watchdog
 
-_COUNTS = ("processed", "failed_attempts", "dead_lettered", "skipped", "resets")
+_COUNTS = ("processed", "failed_attempts", "dead_lettered", "skipped", "dropped", "resets")
 
 
 class Slot:

@@ -8,11 +8,12 @@ from confluent_kafka import KafkaError
 from loguru import logger
 
 from kafkasup.worker import metadata
-from kafkasup.worker.member import CommitErrors, Member, Offsets, label
+from kafkasup.worker.member import CommitErrors, Member, Offsets, PartitionId, label
 from kafkasup.worker.metadata import Commit
 from kafkasup.worker.partition import Partition
-from kafkasup.worker.problems import Problems
+from kafkasup.worker.pipeline import tell_of_commit
 from kafkasup.worker.progress import Progress
+from kafkasup.worker.runtime import Runtime
 
 Batch = dict[Partition, Commit]
 
@@ -33,10 +34,11 @@ _NOT_OURS = (
 
 
 class Commits:
-    def __init__(self, member: Member, interval_s: float, problems: Problems) -> None:
+    def __init__(self, member: Member, runtime: Runtime) -> None:
         self._member = member
-        self._interval_s = interval_s
-        self._problems = problems
+        self._interval_s = runtime.settings.commit_interval
+        self._problems = runtime.problems
+        self._interceptors = runtime.program.app._interceptors
         self._due = 0.0
         self._offsets_only = self._is_distrusted = False
         self.in_flight: Batch = {}
@@ -76,6 +78,7 @@ class Commits:
         while batch:
             errors = self._member.commit(_offsets(batch))
             self._note(batch, errors)
+            self._tell(batch, errors)
             # While our revoke is open the group cannot move on, unless it has moved on without us.
             hopeless = any(error.code() in _NOT_OURS + _REBALANCING for error in errors.values())
             if errors and (hopeless or time.monotonic() >= deadline):
@@ -101,6 +104,7 @@ class Commits:
 
     def _on_answer(self, errors: CommitErrors) -> None:
         batch, self.in_flight = self.in_flight, {}
+        self._tell(batch, errors)
         if self._is_distrusted:
             self._is_distrusted = False
             return
@@ -108,6 +112,14 @@ class Commits:
         if errors:
             passing = all(error.code() in _REBALANCING for error in errors.values())
             self.hurry(_RETRY_S if passing else 0.5)
+
+    def _tell(self, batch: Batch, errors: CommitErrors) -> None:
+        by_outcome: dict[str | None, dict[PartitionId, int]] = {}
+        for partition, commit in batch.items() if self._interceptors else ():
+            outcome = errors[partition.id].str() if partition.id in errors else None
+            by_outcome.setdefault(outcome, {})[partition.id] = commit.progress.commit_point
+        for outcome, offsets in by_outcome.items():
+            tell_of_commit(self._interceptors, offsets, outcome)
 
     def _note(self, batch: Batch, errors: CommitErrors) -> None:
         for partition, commit in batch.items():

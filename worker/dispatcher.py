@@ -9,6 +9,7 @@ from typing import Any
 from confluent_kafka import Message
 
 from kafkasup.shared.board import FAILED, PROCESSED, RUNNING, TOKEN
+from kafkasup.shared.interceptors import DROP
 from kafkasup.shared.record import FetchedRecord
 from kafkasup.worker.backlog import sizes_of
 from kafkasup.worker.partition import Partition
@@ -121,8 +122,8 @@ class Dispatcher(ABC):
                 self._scheduler.finish(stretch.job)
         triage.ended(seat)
         seat.row[PROCESSED] += done
-        if done and triage.is_alert:
-            triage.succeeded(route, began, count=done)
+        if done > stretch.dropped and triage.is_alert:
+            triage.succeeded(route, began, count=done - stretch.dropped)
         if stretch.job is not None and error is not None:
             self._fail(stretch.job, error, seat)
         return allowed
@@ -165,14 +166,15 @@ class Dispatcher(ABC):
         record = FetchedRecord()
         record._message, record._attempt, job.has_permit = job.message, job.attempt, False
         try:
-            refuse_unrun(seat.calls[window.route](record))
+            refuse_unrun(result := seat.calls[window.route](record))
         except BaseException as error:
             triage.ended(seat)
             self._fail(job, error, seat)
         else:
             self._settle(job, None)
             triage.ended(seat)
-            triage.succeeded(window.route, now, had_failed=job.attempt > 1)
+            if result is not DROP:  # A dropped record says nothing about the handler's health.
+                triage.succeeded(window.route, now, had_failed=job.attempt > 1)
             seat.row[PROCESSED] += 1
         return True
 

@@ -55,7 +55,7 @@ class Engine:
         )
         self._intake = Intake(self._member, self._partitions, limit)
         self._claims = Claims(runtime, self._member)
-        self._commits = Commits(self._member, settings.commit_interval, runtime.problems)
+        self._commits = Commits(self._member, runtime)
         self._hand_over = HandOver(runtime, dispatcher, self._commits, self._partitions)
 
     def run(self) -> None:

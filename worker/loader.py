@@ -21,7 +21,10 @@ class Program:
 
 def load_program(settings: Settings) -> Program:
     """Runs the user's module. Raises Misconfigured, from the module's own exception if it raised one."""
-    app = import_app(settings.app)
+    return program_of(import_app(settings.app), settings)
+
+
+def program_of(app: App, settings: Settings) -> Program:
     if not app._handlers:
         raise Misconfigured(f'app {settings.app} has no handler. Add one with @app.handler("topic").')
     named = {topic for _, topics in app._handlers for topic in topics}

@@ -3,11 +3,14 @@
 from collections.abc import Iterable, Iterator
 
 from kafkasup.shared.app import Context
+from kafkasup.shared.errors import Trouble
+from kafkasup.shared.interceptors import DROP
 from kafkasup.shared.record import Record
 from kafkasup.worker.letter import own_headers
 from kafkasup.worker.letterbox import FAILED, REPLAYED, STARTED, DeadLetter, Letterbox
 from kafkasup.worker.loader import Program
-from kafkasup.worker.seat import bind_handlers, refuse_unrun, run_start_hooks, run_stop_hooks
+from kafkasup.worker.pipeline import bind_handlers
+from kafkasup.worker.seat import refuse_unrun, run_start_hooks, run_stop_hooks
 
 
 def replay(
@@ -31,9 +34,11 @@ def replay(
             )
             # First, so that a replay which dies in this record neither repeats it unasked nor dies there again.
             box.mark(each, STARTED)
-            failure = None
+            failure: BaseException | None = None
             try:
-                refuse_unrun(calls[program.routes[origin.topic]](record))
+                refuse_unrun(result := calls[program.routes[origin.topic]](record))
+                if result is DROP:
+                    failure = Trouble("An interceptor dropped it, so its handler did not run.")
             except KeyboardInterrupt:
                 raise
             except BaseException as error:

@@ -1,23 +1,21 @@
 """One handler thread's side of the app: its context, its hooks and its row on the board."""
 
-from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator
+from collections.abc import AsyncGenerator, Coroutine, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 from loguru import logger
 
 from kafkasup.shared.app import Context, UserFunction
-from kafkasup.shared.record import Record
-from kafkasup.worker.loader import Program
+from kafkasup.worker.pipeline import Call, bind_handlers
 from kafkasup.worker.runtime import Runtime
 
 
 @dataclass(frozen=True)
 class Seat:
     number: int
-    calls: list[Callable[[Record], Any]]
-    """By route: the handlers, each bound to this thread's context if it takes one."""
+    calls: list[Call]
+    """By route: the handlers, bound to this thread's context, behind their interceptors and decoding."""
     row: memoryview
 
 
@@ -25,15 +23,12 @@ class Seat:
 def take_seat(runtime: Runtime, thread: int) -> Iterator[Seat]:
     app = runtime.program.app
     context = Context(slot=runtime.slot, process=runtime.process_state)
+    calls = bind_handlers(runtime.program, context, on_drop=lambda: runtime.count("dropped"))
     run_start_hooks(app._thread_start, context)
     try:
-        yield Seat(thread, bind_handlers(runtime.program, context), runtime.board.row(thread))
+        yield Seat(thread, calls, runtime.board.row(thread))
     finally:
         run_stop_hooks(app._thread_stop, context)
-
-
-def bind_handlers(program: Program, context: Context) -> list[Callable[[Record], Any]]:
-    return [_bound(handler, context) for handler in program.handlers]
 
 
 def run_start_hooks(hooks: list[UserFunction], context: Context) -> None:
@@ -60,8 +55,3 @@ def refuse_unrun(result: object) -> None:
 
 def _call(hook: UserFunction, context: Context) -> None:
     refuse_unrun(hook.call(context) if hook.wants_context else hook.call())
-
-
-def _bound(handler: UserFunction, context: Context) -> Callable[[Record], Any]:
-    call = handler.call
-    return (lambda record: call(record, context)) if handler.wants_context else call

@@ -9,6 +9,7 @@ import time
 from typing import Any
 
 from kafkasup.shared.board import RUNNING
+from kafkasup.shared.interceptors import DROP
 from kafkasup.shared.record import FetchedRecord
 from kafkasup.worker.ledger import STRAIGHT
 from kafkasup.worker.scheduler import Job, Window
@@ -24,6 +25,7 @@ class Stretch:
         """How many records it came to, once it has been cut."""
         self.job: Job | None = None
         """The last of those, if it was unfinished at the cut."""
+        self.dropped = 0
         self._rest = iter(messages)
 
     @property
@@ -47,6 +49,7 @@ class Stretch:
             try:
                 if (result := call(record)) is not None:
                     refuse_unrun(result)
+                    self.dropped += result is DROP
             except BaseException as error:
                 return error
             if clock() > until:

@@ -4,6 +4,7 @@ import json
 import struct
 import time
 import uuid
+from functools import partial
 
 from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import (
@@ -86,16 +87,21 @@ class Kafka:
     def produce(self, topic, records, producer=None):
         """`records` are dicts of `Producer.produce` arguments; a dict as the value is sent as JSON.
 
-        Returns each one's (topic, partition, offset).
+        Returns each one's (topic, partition, offset), in the order given.
         """
         producer = self.producer() if producer is None else producer
         delivered = []
-        for record in records:
+
+        def note(index, error, sent):
+            delivered[index] = error or _id(sent)
+
+        for index, record in enumerate(records):
             if isinstance(record.get("value"), dict):
                 record = record | {"value": json.dumps(record["value"])}
             while len(producer) > 50_000:
                 producer.poll(0.05)
-            producer.produce(topic, **record, on_delivery=lambda error, sent: delivered.append(error or _id(sent)))
+            delivered.append(None)
+            producer.produce(topic, **record, on_delivery=partial(note, index))
         assert producer.flush(120) == 0
         assert all(isinstance(each, tuple) for each in delivered), delivered[:5]
         return delivered

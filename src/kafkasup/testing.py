@@ -1,0 +1,20 @@
+"""Test an app with no broker."""
+
+from collections.abc import Iterable
+
+from kafkasup.shared.app import App
+from kafkasup.shared.record import Record
+from kafkasup.worker.rehearsal import Outcome, rehearse
+
+__all__ = ["Outcome", "run"]
+
+
+def run(app: App, records: Iterable[Record], *, attempts: int = 3) -> Outcome:
+    """Run the app's hooks, interceptors, decoding, handlers and retries on `records`, in key order.
+
+    All of it happens on the calling thread, with no wait between attempts. A record with no topic gets the
+    app's only one, and offsets are raised where they must be to ascend in each partition.
+    """
+    if attempts < 1:
+        raise ValueError(f"attempts must be 1 or more, not {attempts}.")
+    return rehearse(app, list(records), attempts)

@@ -1,0 +1,98 @@
+"""Decoding and interceptors, by way of kafkasup.testing."""
+
+import time
+from dataclasses import dataclass
+
+import pytest
+
+from kafkasup import DROP, App, DecodeError, DropOlderThan, Interceptor, Record
+from kafkasup.testing import run
+
+
+@dataclass
+class Order:
+    id: int
+
+
+def collecting(**options):
+    app, seen = App(), []
+    app.handler("orders", **options)(lambda record: seen.append(record))
+    return app, seen
+
+
+@pytest.mark.parametrize(
+    ("decode", "good", "data", "bad"),
+    [
+        ("text", "é".encode(), "é", b"\xff"),
+        ("json", b'{"a": [1]}', {"a": [1]}, b""),
+        (Order, b'{"id": 7, "more": 1}', Order(7), b'{"id": "7"}'),
+        (list[Order], b'[{"id": 7}]', [Order(7)], b"{}"),
+        (lambda value: int(value, 16), b"ff", 255, b"zz"),
+    ],
+)
+def test_decoding(decode, good, data, bad):
+    app, seen = collecting(decode=decode)
+    outcome = run(app, [Record(key=b"k", value=value) for value in (good, bad, None)])
+    assert [(record.value, record.data) for record in seen] == [(good, data), (None, None)]
+    ((record, error),) = outcome.dead_letters
+    assert (record.value, record.offset, record.attempt, type(error)) == (bad, 1, 1, DecodeError)
+
+
+@pytest.mark.parametrize("decode", ["yaml", str, 7, App])
+def test_what_cannot_decode_is_refused_at_once(decode):
+    with pytest.raises(TypeError, match="decode"):
+        App().handler("orders", decode=decode)
+
+
+def test_retries_keep_key_order_and_no_breaker_holds_bad_records():
+    app, calls = App(), []
+
+    @app.handler()
+    def handle(record):
+        calls.append((record.offset, record.attempt))
+        assert record.attempt > int(record.data)
+
+    records = [Record(key=b"a", value=b"1"), Record(key=b"a", value=b"0"), *[Record(key=b"b", value=b"9")] * 50]
+    outcome = run(app, records, attempts=2)
+    assert [call for call in calls if call[0] < 2] == [(0, 1), (0, 2), (1, 1)]
+    assert [record.offset for record in outcome.handled] == [0, 1]
+    assert [(record.attempt, type(error)) for record, error in outcome.dead_letters] == [(2, AssertionError)] * 50
+
+
+def test_the_chain_changes_drops_and_survives_a_broken_link():
+    said = []
+
+    class Broken(Interceptor):
+        def on_record(self, record):
+            return 1 / record.offset
+
+        def close(self):
+            said.append("closed")
+
+    class Unwrap(Interceptor):
+        def on_record(self, record):
+            return DROP if record.key == b"spam" else record.replace(value=record.value[4:], headers=[("seen", None)])
+
+    app, seen = collecting(decode="json")
+    for interceptor in (Broken(), DropOlderThan(60), Unwrap()):
+        app.intercept(interceptor)
+    now_ms = int(time.time() * 1000)
+    stamps = {b"new": now_ms, b"old": now_ms - 61_000, b"spam": now_ms, None: None}
+    outcome = run(app, [Record(key=key, value=b"WRAP[1]", timestamp=stamp) for key, stamp in stamps.items()])
+    assert [(r.key, r.offset, r.timestamp, r.data, r.headers) for r in seen] == [
+        (b"new", 0, now_ms, [1], [("seen", None)]),
+        (None, 3, None, [1], [("seen", None)]),
+    ]
+    assert [record.key for record in outcome.dropped] == [b"old", b"spam"]
+    assert said == ["closed"]
+
+
+def test_hooks_run_and_a_record_must_name_one_of_several_topics():
+    app, said = App(), []
+    app.on_process_start(lambda context: setattr(context.process, "name", "shop"))
+    app.on_thread_stop(lambda: said.append("stopped"))
+    app.handler("a", "b")(lambda record, context: said.append((record.topic, context.process.name)))
+    run(app, [Record(topic="b")])
+    assert said == [("b", "shop"), "stopped"]
+    with pytest.raises(ValueError, match="must name one"):
+        run(app, [Record()])
