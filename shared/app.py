@@ -1,97 +1,72 @@
-"""The user's side: handlers, hooks and what they are given."""
+"""The user's side: handlers, hooks and listeners."""
 
-import inspect
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
-from types import SimpleNamespace
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from kafkasup.shared.decoding import DecodeError, decoder_for
+from kafkasup.shared.functions import Exceptions, Handler, UserFunction, checked, exception_classes
 from kafkasup.shared.interceptors import Interceptor
+from kafkasup.shared.settings import Order
+from kafkasup.shared.store import Store
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Exceptions = type[BaseException] | Iterable[type[BaseException]]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Context:
-    """The optional last argument of a handler or a hook. Each thread has its own."""
-
-    slot: int = 0
-    """The worker's number, from 0. It stays the same when the process is replaced."""
-    process: SimpleNamespace = field(default_factory=SimpleNamespace)
-    """Yours to fill, and shared by all threads of this process."""
-    thread: SimpleNamespace = field(default_factory=SimpleNamespace)
-    """Yours to fill, and seen by this thread alone: the place for a connection."""
-
-
-@dataclass(frozen=True)
-class UserFunction:
-    """A handler or a hook whose signature has been checked."""
-
-    call: Callable[..., Any]
-    name: str
-    wants_context: bool
-    no_retry: tuple[type[BaseException], ...] = ()
-    decode: Callable[[bytes], Any] | None = None
-
-
-def _checked(function: Callable[..., Any], *arguments: str) -> UserFunction:
-    name = getattr(function, "__qualname__", type(function).__qualname__)
-    lazy = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
-    if any(test(function) for test in lazy):
-        raise TypeError(f"{name} is async or a generator, so calling it would do no work. Use a plain def.")
-    signature = inspect.signature(function)
-
-    def takes(count: int) -> bool:
-        try:
-            signature.bind(*[None] * count)
-        except TypeError:
-            return False
-        return True
-
-    plain, with_context = takes(len(arguments)), takes(len(arguments) + 1)
-    if not (plain or with_context):
-        forms = f"({', '.join(arguments)}) or ({', '.join([*arguments, 'context'])})"
-        raise TypeError(f"{name} must take {forms}, but takes {signature}.")
-    # A parameter with a default is the user's own, unless its name asks for the context.
-    named = list(signature.parameters)[len(arguments) :][:1] == ["context"]
-    return UserFunction(function, name, with_context and (named or not plain))
 
 
 class App:
     """A set of handlers and hooks. Each worker process imports it afresh."""
 
     def __init__(self) -> None:
-        self._handlers: list[tuple[UserFunction, tuple[str, ...]]] = []
+        self._handlers: list[Handler] = []
         self._process_start: list[UserFunction] = []
         self._process_stop: list[UserFunction] = []
         self._thread_start: list[UserFunction] = []
         self._thread_stop: list[UserFunction] = []
+        self._on_assign: list[UserFunction] = []
+        self._on_revoke: list[UserFunction] = []
+        self._on_lost: list[UserFunction] = []
         self._interceptors: list[Interceptor] = []
         self._oauth_token: Callable[[], tuple[str, float]] | None = None
 
-    def handler(self, *topics: str, decode: object = None, no_retry: Exceptions = ()) -> Callable[[Function], Function]:
+    def handler(
+        self,
+        *topics: str,
+        decode: object = None,
+        no_retry: Exceptions = (),
+        order: Order | None = None,
+        concurrency: int | None = None,
+        batch_size: int | None = None,
+        batch_wait: float = 0.1,
+        store: Store | None = None,
+    ) -> Callable[[Function], Function]:
         """Call the function for each record of `topics`, or of the `topics` setting if none is named.
 
-        It takes `(record)` or `(record, context)`. Returning finishes the record; raising does not.
-        An exception of a class in `no_retry` makes that attempt the last.
+        It takes `(record)` or `(record, context)`, and may be async. Returning finishes the record; raising does not.
 
-        `decode` fills `record.data`. It is "text", "json", a type to build from JSON, or a function of the bytes.
+        decode: fills `record.data`. It is "text", "json", a type to build from JSON, or a function of the bytes.
+        no_retry: an exception of these classes makes that attempt the last.
+        order: replaces the `order` setting.
+        concurrency: this many threads in each worker serve this handler alone. If it is async, calls in flight.
+        batch_size: it gets a list of up to this many records of one partition, gathered for up to `batch_wait` seconds.
+        store: it runs in that store's transaction, on `context.connection`, and its effects there happen once.
         """
         if not all(isinstance(topic, str) for topic in topics):
             raise TypeError('handler() takes topic names, as in @app.handler("orders", "refunds").')
-
-        classes = (no_retry,) if isinstance(no_retry, type) else tuple(no_retry)
-        if not all(isinstance(each, type) and issubclass(each, BaseException) for each in classes):
-            raise TypeError("no_retry takes exception classes, as in no_retry=(ValueError, KeyError).")
-
+        classes = (*exception_classes(no_retry), DecodeError)
         decoder = None if decode is None else decoder_for(decode)
 
         def register(function: Function) -> Function:
-            self._handlers.append(
-                (replace(_checked(function, "record"), no_retry=(*classes, DecodeError), decode=decoder), topics)
+            handler = Handler(
+                function=checked(function, "record" if batch_size is None else "records", may_be_async=True),
+                topics=topics,
+                decode=decoder,
+                no_retry=classes,
+                order=order,
+                concurrency=concurrency,
+                batch_size=batch_size,
+                batch_wait=batch_wait,
+                store=store,
             )
+            self._handlers.append(handler)
             return function
 
         return register
@@ -100,8 +75,8 @@ class App:
         """Add an interceptor to the end of the chain, which serves every handler."""
         if not isinstance(interceptor, Interceptor):
             raise TypeError("intercept() takes an instance of a subclass of kafkasup.Interceptor.")
-        _checked(interceptor.on_record, "record")
-        _checked(interceptor.on_commit, "offsets", "error")
+        checked(interceptor.on_record, "record")
+        checked(interceptor.on_commit, "offsets", "error")
         self.on_process_stop(interceptor.close)
         self._interceptors.append(interceptor)
 
@@ -111,27 +86,49 @@ class App:
         That is a token, and when it expires in seconds since the epoch. Each Kafka client calls it from a
         thread of its own, at first and again before that time.
         """
-        if _checked(function).wants_context:
+        if checked(function).wants_context:
             raise TypeError("An oauth_token function takes no argument.")
         self._oauth_token = function
         return function
 
     def on_process_start(self, hook: Function) -> Function:
         """Call `hook()` or `hook(context)` once in each worker, before its threads start."""
-        self._process_start.append(_checked(hook))
+        self._process_start.append(checked(hook))
         return hook
 
     def on_process_stop(self, hook: Function) -> Function:
         """Call `hook()` or `hook(context)` once in each worker, after its threads have ended."""
-        self._process_stop.append(_checked(hook))
+        self._process_stop.append(checked(hook))
         return hook
 
     def on_thread_start(self, hook: Function) -> Function:
-        """Call `hook()` or `hook(context)` on each handler thread, before its first record."""
-        self._thread_start.append(_checked(hook))
+        """Call `hook()` or `hook(context)` on each handler thread, before its first record.
+
+        An async hook runs only on the thread of the async handlers, in their event loop.
+        """
+        self._thread_start.append(checked(hook, may_be_async=True))
         return hook
 
     def on_thread_stop(self, hook: Function) -> Function:
-        """Call `hook()` or `hook(context)` on each handler thread, after its last record."""
-        self._thread_stop.append(_checked(hook))
+        """Call `hook()` or `hook(context)` on each handler thread, after its last record. It too may be async."""
+        self._thread_stop.append(checked(hook, may_be_async=True))
         return hook
+
+    def on_assign(self, listener: Function) -> Function:
+        """Call `listener(offsets)` or `listener(offsets, context)` before work on new partitions starts.
+
+        `offsets` maps each `(topic, partition)` to where it would start, or to None if the group has no offset for it.
+        To start some elsewhere, return a mapping to "earliest", "latest", an offset, a datetime or such as "-2h".
+        """
+        self._on_assign.append(checked(listener, "offsets"))
+        return listener
+
+    def on_revoke(self, listener: Function) -> Function:
+        """Likewise, once their running records have ended and before their next owner gets them."""
+        self._on_revoke.append(checked(listener, "offsets"))
+        return listener
+
+    def on_lost(self, listener: Function) -> Function:
+        """Likewise, for partitions that another member may own already. Nothing more is committed for them."""
+        self._on_lost.append(checked(listener, "offsets"))
+        return listener

@@ -17,16 +17,19 @@ _STAMP = int.from_bytes(b"ksboard1", "little")
 _HEADER_WORDS = 8
 _HEARTBEAT_NS = FIRST_WORD
 
-# The row of one handler thread.
+# The row of one seat: a handler thread, or a task of an async handler.
 _ROW_WORDS = 8
-PROCESSED, FAILED, TOKEN, RUNNING = range(4)
-"""RUNNING is the offset in the handler plus one, or zero. TOKEN is that of its partition's assignment."""
+PROCESSED, FAILED, TOKEN, RUNNING, BEYOND, IS_ASYNC = range(6)
+"""RUNNING is the offset in the handler plus one, or zero. TOKEN is that of its partition's assignment.
+BEYOND is how far past that offset a batch reaches."""
 
 
 class Report(msgspec.Struct):
     state: str = "starting"
     has_joined: bool = False
     partitions: dict[str, list[int]] = msgspec.field(default_factory=dict)
+    partition_count: int = 0
+    """Of all the topics that it reads, whoever owns them. 0 until each is known."""
     counts: dict[str, int] = msgspec.field(default_factory=dict)
     problems: list[str] = msgspec.field(default_factory=list)
     refusal: str = ""
@@ -37,18 +40,19 @@ class Report(msgspec.Struct):
 class Board:
     """The worker's side."""
 
-    def __init__(self, run_dir: RunDir, threads: int) -> None:
+    def __init__(self, run_dir: RunDir) -> None:
         self._report_path = run_dir.boards / f"{os.getpid()}.json"
         self._published = b""
-        path = run_dir.boards / str(os.getpid())
-        self._words = MappedWords(path, _STAMP, _HEADER_WORDS + threads * _ROW_WORDS).words
+        self._file = MappedWords(run_dir.boards / str(os.getpid()), _STAMP, _HEADER_WORDS)
+        self.rows: list[memoryview] = []
 
-    def row(self, thread: int) -> memoryview:
-        start = _HEADER_WORDS + thread * _ROW_WORDS
-        return self._words[start : start + _ROW_WORDS]
+    def make_rows(self, seats: int) -> None:
+        """Call once, when the app has said how many it needs."""
+        words = self._file.grow(_HEADER_WORDS + seats * _ROW_WORDS)
+        self.rows = [words[start : start + _ROW_WORDS] for start in range(_HEADER_WORDS, len(words), _ROW_WORDS)]
 
     def beat(self, now_ns: int) -> None:
-        self._words[_HEARTBEAT_NS] = now_ns
+        self._file.words[_HEARTBEAT_NS] = now_ns
 
     def publish(self, report: Report) -> None:
         data = msgspec.json.encode(report)
@@ -64,6 +68,8 @@ class Call(NamedTuple):
     token: int
     offset: int
     failed_before: int
+    span: int = 1
+    is_async: bool = False
 
 
 @dataclass(frozen=True)
@@ -76,7 +82,11 @@ class Reading:
         return sum(row[column] for row in self.rows)
 
     def calls(self) -> list[Call]:
-        return [Call(n, row[TOKEN], row[RUNNING] - 1, row[FAILED]) for n, row in enumerate(self.rows) if row[RUNNING]]
+        return [
+            Call(n, row[TOKEN], row[RUNNING] - 1, row[FAILED], row[BEYOND] + 1, bool(row[IS_ASYNC]))
+            for n, row in enumerate(self.rows)
+            if row[RUNNING]
+        ]
 
 
 def stacks_path(run_dir: RunDir, pid: int) -> Path:
@@ -87,7 +97,7 @@ def stacks_path(run_dir: RunDir, pid: int) -> Path:
 def read_board(run_dir: RunDir, pid: int) -> Reading:
     """All zeros for a process that has not made its files yet."""
     words = read_words(run_dir.boards / str(pid), _STAMP, _HEADER_WORDS) or [0] * _HEADER_WORDS
-    rows = [words[start : start + _ROW_WORDS] for start in range(_HEADER_WORDS, len(words), _ROW_WORDS)]
+    rows = [words[end - _ROW_WORDS : end] for end in range(_HEADER_WORDS + _ROW_WORDS, len(words) + 1, _ROW_WORDS)]
     try:
         report = msgspec.json.decode((run_dir.boards / f"{pid}.json").read_bytes(), type=Report)
     except (FileNotFoundError, msgspec.DecodeError):  # A power cut can tear it.

@@ -10,7 +10,7 @@ from kafkasup.shared.settings import Settings
 
 DEFAULT_HANDLER_TIMEOUT_S = 240
 
-_COMMITS = "kafkasup commits a record only once it is finished. Set the pace with commit_interval."
+_COMMITS = "kafkasup commits a record only once it is finished. Set the pace with commit_interval or commit_mode."
 _OURS = {
     "group.instance.id": "Each consumer gets its own id, which is kept in the run directory.",
     "enable.auto.commit": _COMMITS,

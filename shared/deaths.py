@@ -32,6 +32,8 @@ class Death(msgspec.Struct, frozen=True):
     offsets: list[int]
     crowd: int
     """How many records, of any partition, could have been the cause. 0 if each of `offsets` is known to be."""
+    spans: list[int] = []
+    """For each of `offsets`: how many offsets its batch covered, or 1. Empty if all are 1."""
     version: int = 1
 
 

@@ -28,13 +28,13 @@ _ALREADY_SO = {
     "value.deserializer": "org.apache.kafka.common.serialization.ByteArrayDeserializer",
     "interceptor.classes": "",
 }
-_DECODE = "A handler gets bytes, and decodes them itself."
+_DECODE = "Keys are bytes. For values, use @app.handler(decode=...)."
 _TOKEN = "Use sasl.mechanism=OAUTHBEARER, and give the app an @app.oauth_token function."
 _INSTEAD = {
     "exclude.internal.topics": "Name the internal topic that you want to read.",
     "key.deserializer": _DECODE,
     "value.deserializer": _DECODE,
-    "interceptor.classes": "Java classes cannot run here. Do that work in the handler.",
+    "interceptor.classes": "Java classes cannot run here. Use app.intercept() instead.",
     "sasl.login.callback.handler.class": _TOKEN,
     "sasl.client.callback.handler.class": _TOKEN,
 }

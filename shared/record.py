@@ -1,5 +1,6 @@
 """What a handler receives."""
 
+from collections.abc import Sequence
 from typing import Any, Generic, TypedDict, Unpack
 
 from typing_extensions import TypeVar
@@ -111,3 +112,16 @@ class FetchedRecord(Record):
 
     __slots__ = ()
     __init__ = object.__init__
+
+
+class Batch(list[Record]):
+    """A batch on its way to the handler."""
+
+    dropped: Sequence[Record] = ()
+    """Those that an interceptor took out."""
+
+
+def record_of(message: Any, attempt: int) -> Record:
+    record: Record = FetchedRecord()
+    record._message, record._attempt = message, attempt
+    return record

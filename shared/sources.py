@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from kafkasup.shared.client_settings import check_client_settings
 from kafkasup.shared.errors import Misconfigured, nearest
 from kafkasup.shared.java_names import translate
-from kafkasup.shared.settings import DECLARED, Settings
+from kafkasup.shared.settings import DECLARED, PER_SET, Settings, TopicSet
 
 CONFIG_FILE = Path("kafkasup.toml")
 _CONFIG_VARIABLE = "KAFKASUP_CONFIG"
@@ -36,10 +36,13 @@ def load_settings(
     notices: list[str] = []
     # Each place is translated by itself, so that a setting keeps its rank under either of its names.
     for layer in layers:
-        own, said = translate({name: _filled(name, text, environ) for name, text in layer.client.items()})
-        values |= _lifted(own, layer.source) | layer.values
-        client |= own
+        given, said = translate({name: _filled(name, text, environ) for name, text in layer.client.items()})
+        values |= _lifted(given, layer.source) | layer.values
+        client |= given
         notices += said
+    if values.get("sets") and any("topics" in layer.values for layer in layers[-2:]):
+        values["sets"] = ()
+        notices.append("topics is set outside the settings file, so the file's sets are not used.")
     settings = Settings(**values, client=client, notices=tuple(notices))
     if not settings.group:
         raise Misconfigured(
@@ -48,11 +51,12 @@ def load_settings(
         )
     if not settings.brokers:
         raise Misconfigured("brokers is empty. Name at least one, as HOST:PORT.")
-    if settings.scheme == 1 and settings.fetchers > 1:
-        raise Misconfigured("fetchers applies to scheme 2. In scheme 1 every thread fetches for itself.")
     if settings.cpus and not settings.pin:
         raise Misconfigured("cpus is set but pin is off, so nothing would hold workers to those CPUs.")
-    check_client_settings(settings)
+    for own in settings.of_each_set():
+        if own.scheme == 1 and own.fetchers > 1:
+            raise Misconfigured("fetchers applies to scheme 2. In scheme 1 every thread fetches for itself.")
+        check_client_settings(own)
     return settings
 
 
@@ -112,21 +116,44 @@ def _from_toml(config: Path | None, environ: Mapping[str, str]) -> _Layer:
     client = table.pop("client", {})
     if not isinstance(client, dict):
         raise Misconfigured(f"client in {path} must be a table: a [client] line with settings under it.")
-    values = {}
-    for key, raw in table.items():
-        name = "topics" if key == "topic" else key.replace("-", "_")
-        if name not in DECLARED:
-            dotted = "." in key or isinstance(raw, dict)
-            hint = " The client's settings go under [client]." if dotted else nearest(name, DECLARED)
-            raise Misconfigured(f"{key!r} in {path} is not a setting.{hint}")
-        if name in values:
-            raise Misconfigured(f"{name} is set twice in {path}, once as {key!r}.")
-        values[name] = _parsed(name, raw, str(path))
+    sets = _sets(table.pop("sets", {}), path)
+    values = _from_table(table, str(path))
+    values["sets"] = sets
     # Anchored to the file, so that `status --config` finds the same place from any directory.
     values["run_dir"] = path.parent / values.get("run_dir", Settings.run_dir)
     if "properties" in values:
         values["properties"] = path.parent / values["properties"]
     return _Layer(str(path), values, dict(_flattened(client)))
+
+
+def _from_table(table: dict[str, Any], source: str) -> dict[str, Any]:
+    values = {}
+    for key, raw in table.items():
+        name = "topics" if key == "topic" else key.replace("-", "_")
+        if name not in DECLARED:
+            dotted = "." in key or isinstance(raw, dict)
+            hint = " The client's settings go under [client]." if dotted else ""
+            raise Misconfigured(f"{key!r} in {source} is not a setting.{nearest(name, [*DECLARED, 'sets']) or hint}")
+        if name in values:
+            raise Misconfigured(f"{name} is set twice in {source}, once as {key!r}.")
+        values[name] = _parsed(name, raw, source)
+    return values
+
+
+def _sets(tables: Any, path: Path) -> tuple[TopicSet, ...]:
+    if not isinstance(tables, dict) or not all(isinstance(each, dict) for each in tables.values()):
+        raise Misconfigured(f"sets in {path} must be tables: a [sets.NAME] line for each, with settings under it.")
+    sets = []
+    owners: dict[str, str] = {}
+    for name, table in tables.items():
+        values = _from_table(table, source := f"[sets.{name}] of {path}")
+        if shared := [each for each in values if each not in PER_SET]:
+            raise Misconfigured(f"{shared[0]} holds for the whole host, so it cannot be set in {source}.")
+        sets.append(TopicSet(name, values.pop("topics", ()), values))
+        for topic in sets[-1].topics or ("the topics that no set names",):
+            if owners.setdefault(topic, name) != name:
+                raise Misconfigured(f"Sets {owners[topic]} and {name} in {path} would both read {topic}.")
+    return tuple(sets)
 
 
 def _lifted(client: dict[str, str], source: str) -> dict[str, Any]:

@@ -2,10 +2,9 @@
 
 import json
 import os
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from rich.console import Console
@@ -15,25 +14,20 @@ from kafkasup.shared.errors import Misconfigured, Trouble
 from kafkasup.shared.logs import printable, set_up_logging
 from kafkasup.shared.rundir import RunDir
 from kafkasup.shared.settings import Settings
+from kafkasup.shared.targets import parse_time
 from kafkasup.worker.client_check import check_with_client
 from kafkasup.worker.letter import own_headers
 from kafkasup.worker.letterbox import REPLAYED, STARTED, DeadLetter, Letterbox
-from kafkasup.worker.loader import load_program
+from kafkasup.worker.loader import load_program, subscription_of
 from kafkasup.worker.replay import replay
-
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 
 
 def _parse_time(flag: str, text: str | None) -> float | None:
-    """Milliseconds since the epoch, from an ISO time (local, unless it has an offset) or one such as -2h."""
-    if text is None:
-        return None
+    """Milliseconds since the epoch."""
     try:
-        if ago := re.fullmatch(r"-?(\d+)([smhd])", text):
-            return (datetime.now().astimezone() - timedelta(**{_UNITS[ago[2]]: int(ago[1])})).timestamp() * 1000
-        return datetime.fromisoformat(text).timestamp() * 1000
-    except (ValueError, OverflowError):
-        raise Misconfigured(f"{flag} must be a time such as 2026-01-31T12:00Z or -2h, not {text!r}.") from None
+        return None if text is None else parse_time(text).timestamp() * 1000
+    except ValueError as error:
+        raise Misconfigured(f"{flag} {error}.") from None
 
 
 @dataclass(frozen=True)
@@ -108,12 +102,12 @@ def show_letters(settings: Settings, selection: Selection) -> None:
 def replay_letters(settings: Settings, selection: Selection, *, dry_run: bool) -> bool:
     """Returns whether none failed."""
     set_up_logging(settings.log_format, settings.log_level, None)
-    program = load_program(settings)
+    program = load_program(settings.of_all_sets())
     check_with_client(settings)
     run_dir = RunDir(settings.run_dir)
     if not dry_run and run_dir.prepare_and_lock("replay") is None:
         raise Trouble(f"Another replay is running from {run_dir.path}.")
-    box = Letterbox(settings, sorted(program.routes))
+    box = Letterbox(settings, program.routes)
     marks = box.marks()
     found = {each.mark_key: each.id for each in selection.of(box)}
     selection.require_ids(set(found.values()))
@@ -140,10 +134,9 @@ def replay_letters(settings: Settings, selection: Selection, *, dry_run: bool) -
 
 
 def _open(settings: Settings) -> Letterbox:
-    """The app is imported only if it has to say which topics it reads."""
     set_up_logging(settings.log_format, "error", None)
     check_with_client(settings)
-    return Letterbox(settings, sorted(settings.topics or load_program(settings).routes))
+    return Letterbox(settings, subscription_of(settings))
 
 
 def _summary(each: DeadLetter, marks: dict[bytes, str]) -> dict[str, Any]:

@@ -8,7 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from kafkasup.shared.settings import DECLARED, SWITCH, TOPIC, Declaration, Settings
+from kafkasup.shared.kinds import SWITCH, TOPIC
+from kafkasup.shared.settings import DECLARED, Declaration, Settings
 from kafkasup.shared.sources import CONFIG_FILE, load_settings
 
 Command = Callable[..., None]

@@ -20,10 +20,13 @@ def deaths_by_token(calls: list[Call], exit_code: int, watchdog: Watchdog) -> di
             # Of several, all but one may be waiting for a lock that the one holds.
             calls = [call for call in calls if call in watchdog.overdue]
             crowd = len(calls) if len(calls) > 1 else 0
-    offsets = defaultdict(list)
-    for call in calls:
-        offsets[call.token].append(call.offset)
-    return {token: Death(cause, sorted(own), crowd) for token, own in offsets.items()}
+    spans: dict[int, dict[int, int]] = defaultdict(dict)
+    for call in sorted(calls, key=lambda call: call.offset):
+        spans[call.token][call.offset] = call.span
+    return {
+        token: Death(cause, list(own), crowd, list(own.values()) if max(own.values()) > 1 else [])
+        for token, own in spans.items()
+    }
 
 
 def note_deaths(run_dir: RunDir, deaths: dict[int, Death]) -> None:

@@ -1,10 +1,10 @@
 """The parent: one thread and one loop, which keeps a worker in every slot until it is told to stop."""
 
 import contextlib
-import dataclasses
 import os
 import selectors
 import signal
+import tempfile
 import time
 
 from loguru import logger
@@ -16,7 +16,7 @@ from kafkasup.shared.settings import Settings
 from kafkasup.supervisor.child import Child, adopt_orphans, reap_strangers
 from kafkasup.supervisor.control import ControlServer, Request
 from kafkasup.supervisor.inquest import examine_leftovers
-from kafkasup.supervisor.plan import plan_workers
+from kafkasup.supervisor.plan import plan_cpus, plan_sets
 from kafkasup.supervisor.signals import Signals
 from kafkasup.supervisor.slot import Slot
 
@@ -31,10 +31,14 @@ class Parent:
     def __init__(self, settings: Settings) -> None:
         """Raises Misconfigured."""
         self._run_dir = RunDir(settings.run_dir)
-        shares = plan_workers(settings)
-        self._settings = dataclasses.replace(settings, procs=len(shares))
-        self._slots = [Slot(number, cpus, self._settings, self._run_dir) for number, cpus in enumerate(shares)]
+        self._settings = settings
+        self._sets = plan_sets(settings)
+        each_slot = [own for own in self._sets for _ in range(int(own.procs))]
+        shares = plan_cpus(settings, len(each_slot))
+        self._slots = [Slot(number, shares[number], own, self._run_dir) for number, own in enumerate(each_slot)]
         self._lock = self._run_dir.acquire()
+        self._rate_counter = tempfile.TemporaryFile(dir=self._run_dir.path)  # noqa: SIM115
+        self._partition_counts = [0] * len(self._sets)
         examine_leftovers(self._run_dir)
         self._retirers: dict[int, Child] = {}
         self._has_worked = False
@@ -50,17 +54,12 @@ class Parent:
     def run(self) -> int:
         """Returns the exit code, once every child is gone."""
         settings = self._settings
-        logger.info(
-            "Starting {} as group {}: {} workers of {} threads, scheme {}, {} order.",
-            *(
-                settings.app,
-                settings.group,
-                settings.procs,
-                settings.threads,
-                settings.scheme,
-                settings.order,
-            ),
-        )
+        for own in self._sets:
+            logger.info(
+                "Starting {} as group {}{}: {} workers of {} threads, scheme {}, {} order.",
+                *(own.app, own.group, f", set {own.own_set.name}" if own.own_set else ""),
+                *(own.procs, own.threads, own.scheme, own.order),
+            )
         for notice in settings.notices:
             logger.warning(notice)
         adopt_orphans()
@@ -70,6 +69,7 @@ class Parent:
         while self._kill_at is None:
             for slot in self._slots:
                 slot.watch()
+            self._notice_idle_consumers()
             self._wait_until(self._start_those_due())
         self._wind_down()
         self._signals.ignore_from_now()
@@ -89,7 +89,7 @@ class Parent:
         for slot in self._slots:
             if slot.worker is None and slot.due <= time.monotonic():
                 try:
-                    slot.fill(self._fork(slot.number, slot.cpus, retire=False))
+                    slot.fill(self._fork(slot.number, slot))
                 except OSError as error:
                     logger.error("Cannot start a process for slot {}: {}", slot.number, error)
                     slot.due = time.monotonic() + 1
@@ -99,9 +99,11 @@ class Parent:
         if number not in self._retirers:
             # With no process to spare, the ids are left to expire.
             with contextlib.suppress(OSError):
-                self._retirers[number] = self._fork(number, None, retire=True)
+                self._retirers[number] = self._fork(number, None)
 
-    def _fork(self, number: int, cpus: list[int] | None, *, retire: bool) -> Child:
+    def _fork(self, number: int, slot: Slot | None) -> Child:
+        """With no `slot`, the child only takes that number's ids out of the group."""
+
         def body() -> int:
             self._selector.close()
             self._signals.close_in_child()
@@ -110,9 +112,25 @@ class Parent:
             # Imported after the fork, because the parent holds no Kafka client.
             from kafkasup.worker.process import retire_slot, run_worker
 
-            return (retire_slot if retire else run_worker)(self._settings, self._run_dir, number)
+            if slot is None:
+                return retire_slot(self._settings, self._run_dir, number)
+            return run_worker(slot.settings, self._run_dir, number, self._rate_counter.fileno())
 
-        return Child(body, cpus)
+        return Child(body, slot.cpus if slot else None)
+
+    def _notice_idle_consumers(self) -> None:
+        for index, own in enumerate(self._sets):
+            count = next(slot for slot in self._slots if slot.settings is own).seen.report.partition_count
+            consumers = int(own.procs) * own.consumers
+            if count and count != self._partition_counts[index] and consumers > count:
+                logger.warning(
+                    "There are more consumers ({}) than partitions ({}), so at least {} will be idle. {}",
+                    *(consumers, count, consumers - count),
+                    "Scheme 2 can keep many threads busy on one partition."
+                    if own.scheme == 1
+                    else "Fewer procs or fetchers with more threads would use them all.",
+                )
+            self._partition_counts[index] = count or self._partition_counts[index]
 
     def _reap(self) -> None:
         for slot in self._slots:
@@ -199,6 +217,7 @@ class Parent:
                 "pid": os.getpid(),
                 "state": "stopping" if stopping else "running",
                 **{name: getattr(settings, name) for name in ("app", "group", "scheme", "order", "threads")},
+                "drain_timeout": settings.drain_timeout,
                 "workers": [slot.status(stopping=stopping) for slot in self._slots],
             }
         return {"error": f"There is no command {request.get('command')!r}."}

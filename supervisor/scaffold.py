@@ -20,6 +20,15 @@ def handle(record: Record) -> None:
     log.info("Got %s with %d bytes.", record, len(record.value or b""))
 '''
 
+EXAMPLES = {
+    "properties": "client.properties",
+    "handler_timeout": DEFAULT_HANDLER_TIMEOUT_S,
+    "commit_every": 1000,
+    "rate_limit": 500,
+    "partition_rate_limit": 100,
+}
+"""For the settings that have no default."""
+
 _HEADER = """\
 # Settings for `kafkasup start`. A flag beats a KAFKASUP_* variable, which beats this file.
 # Lines that are commented out show the default, where there is one.
@@ -38,7 +47,7 @@ _CLIENT = """
 
 def config_text() -> str:
     chosen = {"app": "app:app", "brokers": "localhost:9092", "group": "my-app"}
-    shown = chosen | {"handler_timeout": DEFAULT_HANDLER_TIMEOUT_S, "properties": "client.properties"}
+    shown = chosen | EXAMPLES
     entries = (
         f"\n# {each.help}\n{'' if name in chosen else '# '}{name} = {json.dumps(shown.get(name, each.default))}\n"
         for name, each in DECLARED.items()

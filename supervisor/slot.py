@@ -34,7 +34,9 @@ class Slot:
         self.last_exit: str | None = None
         self.counts: Counter[str] = Counter()
         """Of the slot's dead processes, so that the totals never go down."""
-        self._settings = settings
+        self.settings = settings
+        self.seen = Reading()
+        """What the board showed at the last `watch`."""
         self._run_dir = run_dir
         self._restarts = 0
         self._watchdog = Watchdog(0, 0)
@@ -42,7 +44,7 @@ class Slot:
     def fill(self, worker: Child) -> None:
         self.worker = worker
         self._restarts += self.last_exit is not None
-        self._watchdog = Watchdog(handler_timeout_s(self._settings), self._settings.drain_timeout)
+        self._watchdog = Watchdog(handler_timeout_s(self.settings), self.settings.drain_timeout)
         where = f" on CPUs {format_ranges(self.cpus)}" if self.cpus else ""
         logger.info("Started slot {} as pid {}{}.", self.number, worker.pid, where)
 
@@ -53,12 +55,12 @@ class Slot:
         """Replace the worker if a handler has timed out."""
         if self.worker is None:
             return
-        reading = self.read()
+        reading = self.seen = self.read()
         heartbeat = reading.heartbeat_ns / 1e9 if reading.heartbeat_ns else None
         action = self._watchdog.observe(reading.calls(), heartbeat, time.monotonic())
         if action is Action.ASK_TO_DRAIN:
             what = "a handler has run" if self._watchdog.overdue else "the process has shown no sign of life"
-            timeout_s = handler_timeout_s(self._settings)
+            timeout_s = handler_timeout_s(self.settings)
             logger.error("Slot {}: {} for more than handler_timeout, {:g} s.", self.number, what, timeout_s)
             self.worker.send(signal.SIGUSR1)
             self.worker.send(signal.SIGUSR2)
@@ -106,6 +108,7 @@ class Slot:
         counts = self.counts + _counts(reading)
         return {
             "slot": self.number,
+            "set": self.settings.own_set.name if self.settings.own_set else None,
             "pid": self.worker.pid if self.worker else None,
             "state": state,
             "cpus": self.cpus or allowed_cpus(),

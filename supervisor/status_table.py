@@ -26,7 +26,7 @@ def print_status(status: dict[str, Any]) -> None:
     slots_by_problem: dict[str, list[int]] = {}
     for worker in status["workers"]:
         table.add_row(
-            str(worker["slot"]),
+            printable(f"{worker['set'] or ''} {worker['slot']}".strip()),
             str(worker["pid"] or "-"),
             Text(worker["state"], "green" if worker["state"] == "running" else "yellow"),
             format_ranges(worker["cpus"]) if worker["pinned"] else "any",

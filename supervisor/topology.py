@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from kafkasup.shared.settings import parse_cpu_list
+from kafkasup.shared.kinds import parse_cpu_list
 
 CAN_PIN = hasattr(psutil.Process, "cpu_affinity")
 

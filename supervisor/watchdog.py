@@ -7,6 +7,8 @@ from kafkasup.shared.board import Call
 
 _GIL_HELD_AFTER_S = 1.5
 """With no heartbeat. The worker's main thread makes five a second, whenever it can get the GIL."""
+_CANCEL_S = 3
+"""For an async call to end, once the worker itself has cancelled it."""
 _SETTLE_S = 0.4
 """For the worker to stop starting records, once it has been asked to."""
 
@@ -33,7 +35,9 @@ class Watchdog:
     def observe(self, calls: Sequence[Call], heartbeat: float | None, now: float) -> Action:
         """`heartbeat` is None while the worker starts."""
         self._first_seen = {call: self._first_seen.get(call, now) for call in calls}
-        self.overdue = [call for call in calls if now - self._first_seen[call] > self._timeout_s]
+        self.overdue = [
+            call for call in calls if now - self._first_seen[call] > self._timeout_s + call.is_async * _CANCEL_S
+        ]
         silence_s = 0 if heartbeat is None else now - heartbeat
         self.is_silent = silence_s > _GIL_HELD_AFTER_S
         if self.fired_at is None:

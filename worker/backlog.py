@@ -66,3 +66,13 @@ class Backlog:
             self._chunks.appendleft((messages[count:], size - taken))
         self.records -= count
         self.bytes -= taken
+
+    def take(self, count: int) -> tuple[list[Any], int]:
+        """Remove up to `count` records from the front. Returns them, and their bytes."""
+        taken: list[Any] = []
+        before = self.bytes
+        while self._chunks and len(taken) < count:
+            part = self._chunks[0][0][: count - len(taken)]
+            taken += part
+            self.drop(len(part))
+        return taken, before - self.bytes

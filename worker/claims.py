@@ -1,22 +1,21 @@
-"""Turns an assignment into partitions that are ready for work: reads the commit, the journal and the log."""
+"""Turns an assignment into partitions that are ready for work: asks the broker, the stores and the listeners."""
 
 import time
-from datetime import timedelta
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 
 from loguru import logger
 
 from kafkasup.shared.client_settings import reset_policy
-from kafkasup.worker.case import Case
+from kafkasup.shared.targets import parse_target
+from kafkasup.worker.case import Failure
+from kafkasup.worker.claim import Claim
 from kafkasup.worker.cluster import Topic
-from kafkasup.worker.journal import Journal, recover
-from kafkasup.worker.ledger import Ledger
+from kafkasup.worker.listeners import ask_where_to_start
 from kafkasup.worker.member import Member, PartitionId, label
-from kafkasup.worker.metadata import Commit, new_token
 from kafkasup.worker.partition import Partition
-from kafkasup.worker.progress import Progress
 from kafkasup.worker.runtime import Runtime
-from kafkasup.worker.scheduler import Window
-from kafkasup.worker.starting_point import Log, starting_point
+from kafkasup.worker.starting_point import Log
 
 _TIMEOUT_S = 2
 _COMPLAIN_AFTER_S = 10
@@ -48,62 +47,53 @@ class Claims:
         return claimed
 
     def _claim(self) -> list[Partition]:
-        cluster = self._runtime.cluster
+        runtime, cluster = self._runtime, self._runtime.cluster
         stored = self._member.committed(self.wanted, _TIMEOUT_S)
-        described = cluster.describe({topic for topic, _ in stored}) if stored else {}
+        described = cluster.describe({topic for topic, _ in stored})
         topics = {name: topic for name, topic in described.items() if isinstance(topic, Topic)}
         # Asking about a partition that has no leader would hold up the answer for all.
-        led = [(name, number) for name, number in stored if name in topics and number in topics[name].led]
-        logs = self._logs(led)
+        bounds = cluster.log_bounds([(name, n) for name, n in stored if name in topics and n in topics[name].led])
+        logs = self._logs(bounds)
         overdue = [each for each, since in self.wanted.items() if time.monotonic() - since > _COMPLAIN_AFTER_S]
         if silent := [label(each) for each in overdue if each not in logs]:
             text = f"The broker has not yet said where to start {', '.join(silent)}. Still asking."
-            self._runtime.problems.report(("claim", silent[0]), text, lasts_s=10)
-        opened = (self._open(each, topics[each[0]].id, *stored[each], logs[each]) for each in sorted(logs))
-        return [partition for partition in opened if partition is not None]
+            runtime.problems.report(("claim", silent[0]), text, lasts_s=10)
+        claims = [Claim(runtime, each, topics[each[0]].id, *stored[each], logs[each]) for each in sorted(logs)]
+        try:
+            claims = [claim for claim in claims if self._attempt([claim], "its store", claim.ask_store)]
+            if claims and not self._attempt(claims, "an assign listener", lambda: self._ask_listeners(claims, bounds)):
+                return []
+            claims = [
+                claim for claim in claims if claim.settle() and self._attempt([claim], "its store", claim.move_store)
+            ]
+        finally:
+            runtime.program.close_stores()
+        return [claim.open() for claim in claims]
 
-    def _logs(self, partitions: list[PartitionId]) -> dict[PartitionId, Log]:
-        cluster, policy = self._runtime.cluster, reset_policy(self._runtime.settings)
-        bounds = cluster.log_bounds(partitions)
-        if isinstance(policy, timedelta):
-            found = cluster.offsets_at(list(bounds), time.time() - policy.total_seconds())
-            return {each: Log(*bounds[each], at if at >= 0 else bounds[each][1]) for each, at in found.items()}
-        return {
-            each: Log(first, end, {"earliest": first, "latest": end}.get(policy))
-            for each, (first, end) in bounds.items()
-        }
+    def _logs(self, bounds: dict[PartitionId, tuple[int, int]]) -> dict[PartitionId, Log]:
+        policy = reset_policy(self._runtime.settings)
+        if policy == "error":
+            return {each: Log(*bounds[each], None) for each in bounds}
+        target = parse_target(datetime.now(UTC) - policy if isinstance(policy, timedelta) else policy)
+        found = self._runtime.cluster.offsets_of(dict.fromkeys(bounds, target), bounds)
+        return {each: Log(*bounds[each], offset) for each, offset in found.items()}
 
-    def _open(
-        self,
-        which: PartitionId,
-        topic_id: int,
-        offset: int | None,
-        commit: Commit | None,
-        log: Log,
-    ) -> Partition | None:
-        runtime = self._runtime
-        stored = None if offset is None else Progress(offset)
-        if commit is not None and commit.topic_id >> 32 != topic_id >> 32:
-            commit = None  # Copied from another cluster, as MirrorMaker does. Only the offset holds here.
-        if commit is not None:
-            commit = recover(runtime.run_dir, which, commit)
-            stored = commit.progress
-        remade = commit is not None and commit.topic_id != topic_id
-        start = starting_point(stored, log, remade=remade)
-        if start.progress is None:
-            text = (
-                f"{label(which)} is not read: {start.reset}, and auto.offset.reset is none. "
-                "Set the group's offset, or change that setting."
-            )
-            runtime.problems.report(("reset", which), text, lasts_s=10)
-            return None
-        position = start.progress.commit_point
-        if start.reset:
-            logger.warning("Reset {} to offset {}: {}.", label(which), position, start.reset)
-            runtime.count("resets")
-        token = new_token()
-        journal = Journal(runtime.run_dir, which, token)
-        window = Window(Ledger(journal.grow, start.progress), runtime.program.routes[which[0]], token)
-        if commit is not None and not start.reset:
-            window.suspects = {each.offset: Case(runtime.settings.attempts, each) for each in commit.suspects}
-        return Partition(which, topic_id, journal, window, position)
+    def _ask_listeners(self, claims: list[Claim], bounds: dict[PartitionId, tuple[int, int]]) -> None:
+        targets = ask_where_to_start(self._runtime, {claim.which: claim.offset for claim in claims})
+        offsets = self._runtime.cluster.offsets_of(targets, bounds)
+        if len(offsets) < len(targets):
+            raise TimeoutError("The broker did not say which offsets the chosen times stand for.")
+        for claim in claims:
+            if claim.which in offsets:
+                claim.start_at(offsets[claim.which], "an assign listener")
+
+    def _attempt(self, claims: list[Claim], who: str, step: Callable[[], None]) -> bool:
+        """For a step that runs the user's code. If it fails the partitions wait, and it is tried again."""
+        try:
+            step()
+        except BaseException as error:
+            names, failure = ", ".join(label(claim.which) for claim in claims), Failure.of_exception(error)
+            text = f"{names} cannot start, because {who} raised {type(error).__name__}: {failure.message}"
+            self._runtime.problems.report(("claim", who), text, lasts_s=10, detail=failure.trace)
+            return False
+        return True

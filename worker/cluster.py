@@ -3,8 +3,9 @@
 import logging
 import time
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from concurrent.futures import Future, wait
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicCollection, TopicPartition
@@ -12,11 +13,14 @@ from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-d
 from loguru import logger
 
 from kafkasup.shared.client_settings import common_config, producer_config
-from kafkasup.shared.errors import Misconfigured, nearest
+from kafkasup.shared.errors import Misconfigured, Trouble, nearest
 from kafkasup.shared.settings import Settings
+from kafkasup.shared.targets import Target
+from kafkasup.shared.topic_names import matches
 from kafkasup.worker.login import login_config
 from kafkasup.worker.member import PartitionId
 from kafkasup.worker.problems import Problems
+from kafkasup.worker.routes import Subscription
 from kafkasup.worker.shutdown import Shutdown
 
 _WATCH_EVERY_S = 2
@@ -45,9 +49,11 @@ class Topic(NamedTuple):
 class Cluster:
     """One admin client for the process. Any thread may ask it about topics and offsets."""
 
-    def __init__(self, settings: Settings, topics: list[str], problems: Problems) -> None:
+    def __init__(self, settings: Settings, subscription: Subscription, problems: Problems) -> None:
         self._settings = settings
-        self._names = topics
+        self._subscription = subscription
+        self.wanted = subscription.names
+        """What to subscribe to: the names, and the topics that the patterns match. It is replaced, never changed."""
         self._problems = problems
         self._last_error = "no answer"
         self._login_error = ""
@@ -75,20 +81,27 @@ class Cluster:
                 shutdown.refuse(refusal, self._settings.drain_timeout)
             time.sleep(0.5 if self.in_trouble else _WATCH_EVERY_S)
 
+    def existing(self) -> dict[str, Topic]:
+        return {name: self.topics[name] for name in self.wanted if name in self.topics}
+
     def describe(self, topics: Collection[str]) -> dict[str, Topic | KafkaError]:
         """Asks the broker now."""
+        if not topics:
+            return {}
         try:
             if not self._has_controller:
                 # Only a controller tells topic ids, and librdkafka's embedded cluster has none.
-                answers = {topic: self.admin.list_topics(topic, timeout=_TIMEOUT_S) for topic in topics}
-                answer = next(iter(answers.values()))
+                answer = self.admin.list_topics(next(iter(topics)), timeout=_TIMEOUT_S)
                 self._cluster_hash = zlib.crc32(str(answer.cluster_id).encode()) >> 1
                 self._has_controller |= answer.controller_id in answer.brokers
-                found = {topic: _listed(each.topics[topic]) for topic, each in answers.items()}
             if self._has_controller:
                 futures = self.admin.describe_topics(TopicCollection(list(topics)), request_timeout=_TIMEOUT_S)
                 found = {
                     topic: _described(outcome, self._cluster_hash) for topic, outcome in _outcomes(futures).items()
+                }
+            else:
+                found = {
+                    each: _listed(self.admin.list_topics(each, timeout=_TIMEOUT_S).topics[each]) for each in topics
                 }
         except KafkaException as error:
             return dict.fromkeys(topics, error.args[0])
@@ -101,9 +114,22 @@ class Cluster:
         end = self._offsets(partitions, OffsetSpec.latest())  # type: ignore[no-untyped-call]
         return {each: (first[each], end[each]) for each in first.keys() & end.keys()}
 
-    def offsets_at(self, partitions: list[PartitionId], time_s: float) -> dict[PartitionId, int]:
-        """Each one's first record from that time on, or -1 if it has none."""
-        return self._offsets(partitions, OffsetSpec.for_timestamp(max(int(time_s * 1000), 0)))
+    def offsets_of(
+        self, targets: Mapping[PartitionId, Target], bounds: Mapping[PartitionId, tuple[int, int]]
+    ) -> dict[PartitionId, int]:
+        """A time after the last record means the end. Partitions that gave no answer are left out."""
+        found: dict[PartitionId, int] = {}
+        by_time: dict[datetime, list[PartitionId]] = {}
+        for which, target in targets.items():
+            if isinstance(target, datetime):
+                by_time.setdefault(target, []).append(which)
+            else:
+                found[which] = target if isinstance(target, int) else bounds[which][target == "latest"]
+        for at, partitions in by_time.items():
+            spec = OffsetSpec.for_timestamp(max(int(at.timestamp() * 1000), 0))
+            answers = self._offsets(partitions, spec)
+            found |= {each: offset if offset >= 0 else bounds[each][1] for each, offset in answers.items()}
+        return found
 
     def _offsets(self, partitions: list[PartitionId], spec: Any) -> dict[PartitionId, int]:
         asked = {TopicPartition(*each): spec for each in partitions}
@@ -112,22 +138,39 @@ class Cluster:
 
     def look(self) -> None:
         """Brings the problems up to date. Raises Misconfigured if the first login is refused."""
-        found = self.describe(self._names)
+        wanted = self._match() if self._subscription.patterns else self.wanted
+        found = self.describe(wanted or ())
         self.admin.poll(0)
         errors = {topic: error for topic, error in found.items() if isinstance(error, KafkaError)}
-        self.in_trouble = bool(errors)
+        self.in_trouble = bool(errors) or not wanted
         # The client's own codes, such as a timeout, are negative. The broker's are positive.
-        if any(error.code() < 0 for error in errors.values()):
+        if wanted is None or any(error.code() < 0 for error in errors.values()):
             self._report_unreachable()
             return
+        self.wanted = wanted
         self._has_answered, self._login_error = True, ""
         if self._problems.clear("brokers"):
             logger.info("Kafka answers again.")
         for topic in found:
             if topic in errors:
-                self._problems.report(("topic", topic), self._explain(topic, errors[topic]))
+                lasts_s = float("inf") if topic in self._subscription.names else 2 * _WATCH_EVERY_S
+                self._problems.report(("topic", topic), self._explain(topic, errors[topic]), lasts_s)
             elif self._problems.clear(("topic", topic)):
                 logger.info("Topic {} can be read now.", topic)
+
+    def _match(self) -> list[str] | None:
+        """None with no answer. The client's own patterns are of another dialect, and would match our dead letters."""
+        try:
+            listed = self.admin.list_topics(timeout=_TIMEOUT_S).topics
+        except KafkaException:
+            return None
+        matched = [name for name in listed if self._subscription.covers(name)]
+        for pattern in self._subscription.patterns:
+            if any(matches([pattern], name) for name in listed):
+                self._problems.clear(("pattern", pattern))
+            else:
+                self._problems.report(("pattern", pattern), f"No topic matches {pattern} yet.")
+        return sorted({*self._subscription.names, *matched})
 
     def _report_unreachable(self) -> None:
         address = ",".join(self._settings.brokers)
@@ -159,6 +202,16 @@ class Cluster:
             self._login_error = error.str()
         elif error.code() != KafkaError._ALL_BROKERS_DOWN:
             self._last_error = error.str()
+
+
+def reach(settings: Settings, subscription: Subscription) -> Cluster:
+    """For a command, which does not wait for things to mend. Raises Trouble or Misconfigured."""
+    problems = Problems(log=False)
+    cluster = Cluster(settings, subscription, problems)
+    cluster.look()
+    if cluster.in_trouble:
+        raise Trouble(" ".join(problems.current()) or "There is no topic to read.")
+    return cluster
 
 
 def _listed(answer: Any) -> Topic | KafkaError:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from confluent_kafka import KafkaError
 from loguru import logger
 
+from kafkasup.shared.seeks import seek_path
 from kafkasup.worker import metadata
 from kafkasup.worker.member import CommitErrors, Member, Offsets, PartitionId, label
 from kafkasup.worker.metadata import Commit
@@ -39,6 +40,10 @@ class Commits:
         self._interval_s = runtime.settings.commit_interval
         self._problems = runtime.problems
         self._interceptors = runtime.program.app._interceptors
+        self._run_dir = runtime.run_dir
+        self._every = runtime.settings.commit_every
+        self._requests = runtime.commit_requests
+        self._requests_seen = 0
         self._due = 0.0
         self._offsets_only = self._is_distrusted = False
         self.in_flight: Batch = {}
@@ -52,10 +57,16 @@ class Commits:
         self._is_distrusted = bool(self.in_flight)
         self.hurry()
 
-    def tick(self, now: float, partitions: Iterable[Partition]) -> None:
+    def tick(self, now: float, partitions: Collection[Partition]) -> None:
         """Start a commit if one is due. Never blocks."""
-        if now >= self._due and not self.in_flight:
-            self._due = now + self._interval_s
+        if self.in_flight:
+            return
+        requests = self._requests.count()
+        is_full = self._every and sum(each.finished - each.finished_at_commit for each in partitions) >= self._every
+        if now >= self._due or is_full or requests != self._requests_seen:
+            self._due, self._requests_seen = now + self._interval_s, requests
+            for partition in partitions if self._every else ():
+                partition.finished_at_commit = partition.finished
             if batch := self.uncommitted(partitions):
                 self._member.start_commit(_offsets(batch), self._on_answer)
                 self.in_flight = batch
@@ -126,6 +137,9 @@ class Commits:
             if partition.id not in errors:
                 partition.committed = commit
                 partition.journal.remove_superseded()
+                if partition.is_moved:
+                    seek_path(self._run_dir, partition.id).unlink(missing_ok=True)
+                    partition.is_moved = False
         for error in errors.values():
             if error.code() == KafkaError.OFFSET_METADATA_TOO_LARGE:
                 self._offsets_only = True

@@ -14,13 +14,16 @@ from kafkasup.worker import group_errors
 from kafkasup.worker.budget import Load
 from kafkasup.worker.claims import Claims
 from kafkasup.worker.commits import Commits
-from kafkasup.worker.dispatcher import SHORT_WAIT_S, Dispatcher
+from kafkasup.worker.dispatcher import IDLE_WAIT_S, SHORT_WAIT_S
 from kafkasup.worker.hand_over import HandOver, with_running_jobs
 from kafkasup.worker.intake import Intake
 from kafkasup.worker.journal import commit_journals
 from kafkasup.worker.member import Member, MemberBroken, PartitionId, label
 from kafkasup.worker.membership import Membership
 from kafkasup.worker.partition import Partition
+from kafkasup.worker.reclaims import Reclaims
+from kafkasup.worker.rounds import Rounds
+from kafkasup.worker.router import Router
 from kafkasup.worker.runtime import Runtime
 from kafkasup.worker.takeover import TakeoverCheck
 
@@ -33,10 +36,10 @@ _REFUSAL_GRACE_S = 5
 class Engine:
     """Lives as long as its consumer."""
 
-    def __init__(self, runtime: Runtime, dispatcher: Dispatcher, membership: Membership) -> None:
+    def __init__(self, runtime: Runtime, router: Router, membership: Membership) -> None:
         settings = runtime.settings
         self._runtime = runtime
-        self._dispatcher = dispatcher
+        self._router = router
         self._membership = membership
         self._partitions: dict[PartitionId, Partition] = {}
         self._batch = client_settings.batch_records(settings)
@@ -46,17 +49,21 @@ class Engine:
         self._must_rejoin = False
         self._refusal: tuple[str, float] | None = None
         self._must_leave = False
-        takes_over = membership.record(runtime.run_dir)
+        topics = runtime.cluster.wanted
+        takes_over = membership.record(runtime.run_dir, topics)
         self._takeover = TakeoverCheck(runtime.cluster, settings.group) if takes_over else None
-        self._member = Member(membership.config(settings), membership.topics, self)
+        self._member = Member(membership.config(settings), topics, self)
         limit = Load(
             max(settings.buffer_records // settings.consumers, 1),
             settings.buffer_bytes // 2 // settings.consumers,
         )
-        self._intake = Intake(self._member, self._partitions, limit)
+        only_topic = topics[0] if topics[:1] == membership.topics else ""
+        self._intake = Intake(self._member, self._partitions, limit, only_topic)
         self._claims = Claims(runtime, self._member)
         self._commits = Commits(self._member, runtime)
-        self._hand_over = HandOver(runtime, dispatcher, self._commits, self._partitions)
+        self._hand_over = HandOver(runtime, router, self._commits, self._partitions)
+        self._reclaims = Reclaims(runtime, router, self._intake, self._commits, self._hand_over, self._claims)
+        self._rounds = None if settings.commit_mode == "interval" else Rounds(settings, router, self._commits)
 
     def run(self) -> None:
         """Returns when the worker ends, or when it takes a new consumer to go on."""
@@ -95,26 +102,32 @@ class Engine:
         self._fetched_at = now
         if self._must_rejoin or not self._member.joined or (self._takeover and self._takeover.holds_work_back(now)):
             return SHORT_WAIT_S
+        self._reclaims.tick(self._partitions)
         # A commit in flight may be for an earlier assignment of a partition that is now wanted again.
         if self._claims.wanted and not self._commits.in_flight:
             for partition in self._claims.try_now():
                 self._partitions[partition.id] = partition
                 self._commits.hurry()
+        confirmed = [each for each in self._partitions.values() if not (each.committed is None or each.window.closed)]
+        wait_s = IDLE_WAIT_S if len(confirmed) == len(self._partitions) else SHORT_WAIT_S
+        if self._rounds is not None:
+            wait_s = min(wait_s, self._rounds.advance(confirmed, now))
         self._commits.tick(now, self._partitions.values())
         self._intake.resume_those_with_room(now)
         if time.monotonic() - now > self._trusted_for_s:
             return 0.0  # The next turn deals with that gap.
-        confirmed = [partition for partition in self._partitions.values() if partition.committed is not None]
-        wait_s = self._dispatcher.work(confirmed)
+        wait_s = min(wait_s, self._router.work(confirmed))
         for partition in confirmed:
-            if not partition.backlog.records:
+            if not (partition.backlog.records or partition.window.batched):
                 partition.window.ledger.advance(partition.position)
-        return min(wait_s, SHORT_WAIT_S) if len(confirmed) < len(self._partitions) else wait_s
+        if self._runtime.settings.commit_every and any(each.queued > each.finished_at_commit for each in confirmed):
+            return min(wait_s, SHORT_WAIT_S)
+        return wait_s
 
     def _fetch(self, wait_s: float) -> None:
         # Behind a slow handler, read on until the busy partitions are full and pause. Otherwise a quiet
         # partition's record would wait in the client behind all that was prefetched for them.
-        until = time.monotonic() + _CATCH_UP_S if self._dispatcher.is_behind else 0.0
+        until = time.monotonic() + _CATCH_UP_S if self._router.is_behind else 0.0
         while True:
             messages = self._member.fetch(self._batch, wait_s)
             if self._rebalanced:
@@ -178,9 +191,14 @@ class Engine:
             if orphans:
                 logger.info("Some partitions have no owner. Leaving and joining again, to start a rebalance.")
                 self._must_rejoin = self._must_leave = True
-        topics = self._runtime.cluster.topics
+        topics, wanted = self._runtime.cluster.topics, self._runtime.cluster.wanted
+        if wanted and wanted != self._member.topics:
+            self._membership.record(self._runtime.run_dir, wanted)
+            self._member.subscribe(wanted)
         for partition in self._partitions.values():
-            if partition.displaced:
+            if partition.window.is_fenced:
+                self._reclaims.begin(partition, "its store has another owner's token")
+            elif partition.displaced:
                 # The client cannot seek a partition that ran out of range, but a new consumer with the
                 # same id costs no rebalance. First finish what we hold: the broker no longer has it.
                 self._must_rejoin |= not partition.load.records
@@ -197,7 +215,7 @@ class Engine:
         unclaimed = [which for which in partitions if self._claims.wanted.pop(which, None) is not None]
         if held := [self._partitions[which] for which in partitions if which in self._partitions]:
             names = ", ".join(label(partition.id) for partition in held)
-            self._dispatcher.close(held)
+            self._router.close(held)
             if lost:
                 logger.warning("Lost {}: the group no longer counted this member in.", names)
             else:
@@ -210,7 +228,7 @@ class Engine:
         """Finish and commit what runs. Polling goes on meanwhile, so that a long drain keeps membership."""
         shutdown = self._runtime.shutdown
         partitions = self._partitions.values()
-        self._dispatcher.close(list(partitions))
+        self._router.close(list(partitions))
         self._intake.interrupt(list(partitions), until=float("inf"))
         deadline = time.monotonic() + self._runtime.settings.drain_timeout
         self._commits.hurry()

@@ -8,9 +8,10 @@ from loguru import logger
 from kafkasup.shared.client_settings import max_poll_interval_s
 from kafkasup.shared.errors import EXIT_DRAIN_MISSED
 from kafkasup.worker.commits import Commits
-from kafkasup.worker.dispatcher import Dispatcher
+from kafkasup.worker.listeners import tell_of_release
 from kafkasup.worker.member import PartitionId, label
 from kafkasup.worker.partition import Partition
+from kafkasup.worker.router import Router
 from kafkasup.worker.runtime import Runtime
 
 
@@ -19,11 +20,10 @@ def with_running_jobs(partitions: Iterable[Partition]) -> list[Partition]:
 
 
 class HandOver:
-    def __init__(
-        self, runtime: Runtime, dispatcher: Dispatcher, commits: Commits, held: dict[PartitionId, Partition]
-    ) -> None:
+    def __init__(self, runtime: Runtime, router: Router, commits: Commits, held: dict[PartitionId, Partition]) -> None:
+        self._runtime = runtime
         self._shutdown = runtime.shutdown
-        self._dispatcher = dispatcher
+        self._router = router
         self._commits = commits
         self._held = held
         # The group waits for a revoke no longer than max.poll.interval.ms.
@@ -34,19 +34,21 @@ class HandOver:
 
         If time runs out this never returns, and the process ends.
         """
-        self._dispatcher.close(partitions)
+        self._router.close(partitions)
         deadline = min(deadline, time.monotonic() + self._patience_s)
         while with_running_jobs(partitions) and time.monotonic() < min(deadline, self._shutdown.deadline):
             time.sleep(0.002)
         if missed := with_running_jobs(partitions):
             partitions = list(self._held.values())
-            self._dispatcher.close(partitions)
+            self._router.close(partitions)
             self._shutdown.request(0, exit_code=EXIT_DRAIN_MISSED)
             logger.error(
                 "Handlers on {} did not end within drain_timeout. A thread cannot be killed, so this process "
                 "ends, and their records will run again.",
                 ", ".join(label(partition.id) for partition in missed),
             )
+        elif partitions:
+            tell_of_release(self._runtime, partitions, lost=not commit)
         if commit:
             self._commits.settle(partitions, deadline)
         if missed:

@@ -25,22 +25,22 @@ class Inline(Dispatcher):
         self._release_waiting(partitions, started)
         for partition in partitions:
             if partition.backlog.records and not self._may_run_straight(partition.window):
-                self._admit(partition)
+                self._feed(partition, started)
         due = sorted(filter(self._has_work, partitions), key=lambda each: each.served_at)
-        quarantined = False
+        is_held_up = False
         for partition in due:
             now = time.monotonic()
             if now > started + SLICE_S or self._runtime.shutdown.requested:
                 break
             partition.served_at = now
             run = self._run_scheduled if partition.window.ready else self._run_straight
-            quarantined |= not run(partition, now + SLICE_S / len(due))
+            is_held_up |= not run(partition, now + SLICE_S / len(due))
         now = time.monotonic()
         wait_s = self._release_waiting(partitions, now)
         has_more = any(map(self._has_work, partitions))
         self.is_behind = has_more and now > started + SLICE_S / 2
         # What still counts as running is a dead letter that awaits its acknowledgement.
-        if quarantined or (not has_more and any(each.window.running for each in partitions)):
+        if is_held_up or (not has_more and any(each.window.running for each in partitions)):
             return SHORT_WAIT_S
         return 0 if has_more else wait_s
 
@@ -49,7 +49,8 @@ class Inline(Dispatcher):
 
     def _has_work(self, partition: Partition) -> bool:
         window = partition.window
-        return bool(window.ready) or (partition.backlog.records > 0 and not window.ledger.unfinished)
+        is_next = not (window.unfinished or self._is_fed_in_rounds or partition.gathering_since is not None)
+        return bool(window.ready) or (partition.backlog.records > 0 and is_next)
 
     def _run_straight(self, partition: Partition, until: float) -> bool:
         """False in a quarantine."""
@@ -61,11 +62,13 @@ class Inline(Dispatcher):
         return allowed
 
     def _run_scheduled(self, partition: Partition, until: float) -> bool:
-        """False in a quarantine."""
+        """False in a quarantine, or at a rate limit."""
         window, allowed = partition.window, True
         while window.ready:
             with self._lock:
                 job = self._scheduler.take_from(window)
+            if job is None:
+                return False
             # The rest get their turn all the same: the suspect that all are waiting for may be among them.
             if not self._run_with_care(job, self._seat):
                 self._settle(job, 0.0)

@@ -15,16 +15,17 @@ from kafkasup.worker.partition import Partition
 
 
 class Intake:
-    def __init__(self, member: Member, partitions: dict[PartitionId, Partition], limit: Load) -> None:
+    def __init__(self, member: Member, partitions: dict[PartitionId, Partition], limit: Load, only_topic: str) -> None:
         self._member = member
         self._partitions = partitions
         self._limit = limit
-        self._one_topic = len(member.topics) == 1
+        self._only_topic = only_topic
+        """Empty if there can be several. Knowing it spares a call for each record."""
 
     def accept(self, messages: list[Any]) -> None:
         """Queue what fits. A partition that is full is paused, and the rest is fetched again later."""
         total = self._total()
-        by_topic = [(self._member.topics[0], messages)] if self._one_topic else groupby(messages, Message.topic)
+        by_topic = [(self._only_topic, messages)] if self._only_topic else groupby(messages, Message.topic)
         for topic, of_topic in by_topic:
             for number, run in groupby(of_topic, Message.partition):
                 partition = self._partitions.get((topic, number))  # type: ignore[arg-type]
@@ -65,7 +66,7 @@ class Intake:
     def _total(self) -> Load:
         records = size = 0
         for partition in self._partitions.values():
-            records += partition.backlog.records + partition.window.ledger.unfinished
+            records += partition.backlog.records + partition.window.unfinished
             size += partition.backlog.bytes + partition.window.bytes
         return Load(records, size)
 
@@ -89,6 +90,7 @@ class Intake:
             size = bytes_of(run)
         if run:
             partition.backlog.append(run, size)
+            partition.queued += len(run)
         partition.position = max(partition.position, position)
         if full:
             self.interrupt([partition])

@@ -70,7 +70,7 @@ class Ledger:
         self._free.append(cell)
 
     def advance(self, offset: int) -> None:
-        """Note that nothing between the frontier and `offset` needs a handler."""
+        """Note that nothing between the frontier and `offset` needs a handler any more."""
         if offset > self.words[FRONTIER]:
             self.words[FRONTIER] = offset
 

@@ -14,10 +14,10 @@ from kafkasup.shared.client_settings import consumer_config
 from kafkasup.shared.errors import Trouble
 from kafkasup.shared.settings import Settings
 from kafkasup.worker.backlog import any_headers
-from kafkasup.worker.cluster import Cluster, Topic, make_producer
+from kafkasup.worker.cluster import Topic, make_producer, reach
 from kafkasup.worker.letter import Letter, read_letter
 from kafkasup.worker.login import login_config
-from kafkasup.worker.problems import Problems
+from kafkasup.worker.routes import Subscription
 
 STARTED, REPLAYED, FAILED = "interrupted", "replayed", "failed"
 """A letter's state, by its last mark. One that was started and has no later mark was interrupted."""
@@ -45,15 +45,11 @@ class DeadLetter:
 class Letterbox:
     """Its methods raise Trouble."""
 
-    def __init__(self, settings: Settings, topics: list[str]) -> None:
+    def __init__(self, settings: Settings, subscription: Subscription) -> None:
         self._settings = settings
-        self._sources = topics
-        problems = Problems(log=False)
-        self._cluster = Cluster(settings, topics, problems)
-        self._cluster.look()
-        if found := problems.current():
-            raise Trouble(found[0])
-        self._boxes = sorted({settings.dead_letter_topic_of(topic) for topic in topics})
+        self._cluster = reach(settings, subscription)
+        self._sources = self._cluster.wanted
+        self._boxes = sorted({settings.dead_letter_topic_of(topic) for topic in self._sources})
         self._ends: dict[str, list[tuple[int, int, int]]] = {}
         self._producer: Producer | None = None
         self.unreadable = 0

@@ -1,4 +1,4 @@
-"""Imports the user's app and works out which handler reads which topic."""
+"""Imports the user's app."""
 
 import importlib
 import os
@@ -6,17 +6,24 @@ import pkgutil
 import sys
 from dataclasses import dataclass
 
-from kafkasup.shared.app import App, UserFunction
+from kafkasup.shared.app import App
 from kafkasup.shared.errors import Misconfigured, nearest
-from kafkasup.shared.settings import TOPIC, Settings
+from kafkasup.shared.functions import Handler
+from kafkasup.shared.settings import Settings
+from kafkasup.worker.routes import Routes, Subscription
 
 
 @dataclass(frozen=True)
 class Program:
     app: App
-    handlers: list[UserFunction]
-    routes: dict[str, int]
-    """For each topic that is read, its handler's place in `handlers`."""
+    handlers: list[Handler]
+    routes: Routes
+
+    def close_stores(self) -> None:
+        """The calling thread's connections."""
+        for handler in self.handlers:
+            if handler.store is not None:
+                handler.store.close()
 
 
 def load_program(settings: Settings) -> Program:
@@ -24,42 +31,17 @@ def load_program(settings: Settings) -> Program:
     return program_of(import_app(settings.app), settings)
 
 
+def subscription_of(settings: Settings) -> Subscription:
+    """For a command. The app is imported only if it has to say which topics it reads."""
+    if all(each.topics for each in settings.of_each_set()):
+        return Subscription(settings.of_all_sets().topics, settings)
+    return load_program(settings.of_all_sets()).routes
+
+
 def program_of(app: App, settings: Settings) -> Program:
     if not app._handlers:
         raise Misconfigured(f'app {settings.app} has no handler. Add one with @app.handler("topic").')
-    named = {topic for _, topics in app._handlers for topic in topics}
-    others = tuple(topic for topic in settings.topics if topic not in named)
-    routes: dict[str, int] = {}
-    for index, (handler, topics) in enumerate(app._handlers):
-        if not (topics or others):
-            raise Misconfigured(f"Handler {handler.name} has no topic. Pass --topic, or name one in @app.handler().")
-        for topic in topics or others:
-            _check_name(topic, handler)
-            if routes.setdefault(topic, index) != index:
-                first = app._handlers[routes[topic]][0].name
-                raise Misconfigured(
-                    f"Topic {topic} has two handlers, {first} and {handler.name}. A group reads each record "
-                    "once: call both from one handler, or run the second in a group of its own."
-                )
-    if all(topics for _, topics in app._handlers) and settings.topics:
-        if others:
-            raise Misconfigured(f"No handler of {settings.app} reads topic {others[0]}.{nearest(others[0], named)}")
-        routes = {topic: routes[topic] for topic in settings.topics}
-    for topic in routes if settings.on_failure == "dead-letter" else ():
-        target = settings.dead_letter_topic_of(topic)
-        if target == topic or len(target) > 249:
-            fault = "the same topic" if target == topic else "a name of more than 249 characters"
-            raise Misconfigured(f"dead_letter_topic gives {fault} for the dead letters of {topic}.")
-    return Program(app, [handler for handler, _ in app._handlers], routes)
-
-
-def _check_name(topic: str, handler: UserFunction) -> None:
-    try:
-        if TOPIC.parse(topic) == (topic,):
-            return
-    except ValueError:
-        pass
-    raise Misconfigured(f"Handler {handler.name} names the topic {topic!r}. Kafka takes {TOPIC.expects}.")
+    return Program(app, app._handlers, Routes(app._handlers, settings))
 
 
 def import_app(spec: str) -> App:

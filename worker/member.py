@@ -39,7 +39,6 @@ class Listener(Protocol):
 
 class Member:
     def __init__(self, config: dict[str, Any], topics: list[str], listener: Listener) -> None:
-        self.topics = topics
         self.joined = False
         self._listener = listener
         self._thread = threading.get_ident()
@@ -55,7 +54,7 @@ class Member:
                 "error_cb": lambda _: None,
             }
         )
-        self._client.subscribe(topics, on_assign=self._on_assign, on_revoke=self._on_revoke, on_lost=self._on_lost)
+        self.subscribe(topics)
 
     @property
     def _consumer(self) -> Consumer:
@@ -63,6 +62,11 @@ class Member:
             # The client would make this thread wait behind consume(), which can deadlock a revoke.
             raise RuntimeError("A consumer was called from a thread other than its own.")
         return self._client
+
+    def subscribe(self, topics: list[str]) -> None:
+        """A later call starts a rebalance."""
+        self.topics = topics
+        self._consumer.subscribe(topics, on_assign=self._on_assign, on_revoke=self._on_revoke, on_lost=self._on_lost)
 
     def fetch(self, limit: int, wait_s: float) -> list[Any]:
         """Up to `limit` records and error events. Blocks only while there is none, for up to `wait_s`."""

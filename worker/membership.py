@@ -33,11 +33,11 @@ class Membership(msgspec.Struct, frozen=True):
             config |= {"group.instance.id": self.id, "partition.assignment.strategy": self.assignor}
         return config
 
-    def record(self, run_dir: RunDir) -> bool:
-        """Call before joining. Returns whether the id may be in the group already."""
+    def record(self, run_dir: RunDir, topics: list[str]) -> bool:
+        """Call before joining, with patterns resolved. Returns whether the id may be a member already."""
         known = self._path(run_dir).exists()
-        if self.is_static and not known:
-            write_whole(self._path(run_dir), msgspec.json.encode(self))
+        if self.is_static:
+            write_whole(self._path(run_dir), msgspec.json.encode(msgspec.structs.replace(self, topics=topics)))
         return known
 
     def forget(self, run_dir: RunDir) -> None:

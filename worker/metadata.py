@@ -22,6 +22,8 @@ GROUP_BITS = 4
 HOLES_BYTES = 2600
 """What the holes may take. With the rest, in base64, that stays within the broker's 4,095 characters."""
 _SUSPECTS_BYTES = 420
+MOVED = 0
+"""The token of a commit that an operator chose. A store follows such a one, and otherwise its own offset counts."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,12 @@ class Commit:
 
 
 def new_token() -> int:
-    return secrets.randbits(63)
+    return secrets.randbits(63) or 1
+
+
+def moved_to(offset: int, topic_id: int) -> str:
+    """What `kafkasup seek` commits for a stopped group."""
+    return encode(Commit(MOVED, topic_id, Progress(offset)))
 
 
 def make_commit(token: int, topic_id: int, progress: Progress, suspects: Iterable[Suspect]) -> Commit:

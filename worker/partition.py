@@ -37,6 +37,13 @@ class Partition:
     """The head of the backlog, while a pool thread has it to run straight through."""
     served_at: float = 0.0
     """When scheme 1 last gave it a turn."""
+    gathering_since: float | None = None
+    """When its next batch got its first record."""
+    queued: int = 0
+    """How many records have been put in the backlog so far."""
+    finished_at_commit: int = 0
+    is_moved: bool = False
+    """It starts where `kafkasup seek` said, and that order stands until the broker has the commit."""
     _after_cut: Commit | None = None
 
     def cut_back(self, offset: int) -> None:
@@ -57,4 +64,9 @@ class Partition:
 
     @property
     def load(self) -> Load:
-        return Load(self.backlog.records + self.window.ledger.unfinished, self.backlog.bytes + self.window.bytes)
+        return Load(self.backlog.records + self.window.unfinished, self.backlog.bytes + self.window.bytes)
+
+    @property
+    def finished(self) -> int:
+        """How many records this assignment has finished."""
+        return self.queued - self.backlog.records - self.window.unfinished

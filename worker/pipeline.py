@@ -1,31 +1,46 @@
-"""What stands between a record and its handler: interceptors, then decoding. Each costs nothing if unused."""
+"""What stands between a record and its handler: interceptors, decoding, a transaction. Each costs nothing if unused."""
 
+import asyncio
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from kafkasup.shared.app import Context, UserFunction
+from kafkasup.shared.context import Context
 from kafkasup.shared.decoding import DecodeError
+from kafkasup.shared.functions import UserFunction
 from kafkasup.shared.interceptors import DROP, Interceptor
-from kafkasup.shared.record import Record
+from kafkasup.shared.record import Batch, Record
 from kafkasup.worker.failure_log import FailureLog
 from kafkasup.worker.loader import Program
 from kafkasup.worker.member import PartitionId
+from kafkasup.worker.transactions import in_transaction, passing_over_dropped
 
-Call = Callable[[Record], Any]
+Call = Callable[[Any], Any]
+"""Takes a Record, or a Batch for a batch handler."""
 
 _log = FailureLog()
 
 
-def bind_handlers(program: Program, context: Context, on_drop: Callable[[], None] = lambda: None) -> list[Call]:
-    """One call for each route. It returns DROP for a record that never reached its handler."""
-    calls = []
+def bind_handlers(
+    program: Program, context: Context, runner: asyncio.Runner | None, on_drop: Callable[[], None] = lambda: None
+) -> list[Call]:
+    """One call for each route. It returns DROP if nothing reached the handler.
+
+    That of an async handler returns its coroutine, unless there is a `runner` to wait for it in.
+    """
+    calls, interceptors = [], program.app._interceptors
     for handler in program.handlers:
-        call = _with_context(handler, context)
+        call, is_batch = _with_context(handler.function, context), handler.batch_size is not None
+        if handler.function.is_async and runner is not None:
+            call = _blocking(call, runner)
+        if handler.store is not None:
+            call = in_transaction(call, handler.store, context, is_batch=is_batch)
         if handler.decode is not None:
-            call = _decoding(call, handler.decode)
-        if program.app._interceptors:
-            call = _intercepting(call, program.app._interceptors, on_drop)
+            call = (_decoding_batch if is_batch else _decoding)(call, handler.decode)
+        if interceptors:
+            call = _intercepting_batch(call, interceptors) if is_batch else _intercepting(call, interceptors, on_drop)
+        if interceptors and handler.store is not None:
+            call = passing_over_dropped(call, handler.store, context, is_batch=is_batch)
         calls.append(call)
     return calls
 
@@ -38,9 +53,13 @@ def tell_of_commit(interceptors: list[Interceptor], offsets: Mapping[PartitionId
             _log.write(f"{type(interceptor).__name__}.on_commit failed.", failure, time.monotonic())
 
 
-def _with_context(handler: UserFunction, context: Context) -> Call:
-    call = handler.call
-    return (lambda record: call(record, context)) if handler.wants_context else call
+def _with_context(function: UserFunction, context: Context) -> Call:
+    call = function.call
+    return (lambda given: call(given, context)) if function.wants_context else call
+
+
+def _blocking(call: Call, runner: asyncio.Runner) -> Call:
+    return lambda given: runner.run(call(given))
 
 
 def _decoding(call: Call, decode: Callable[[bytes], Any]) -> Call:
@@ -53,6 +72,11 @@ def _decoding(call: Call, decode: Callable[[bytes], Any]) -> Call:
         return call(record)
 
     return decode_and_call
+
+
+def _decoding_batch(call: Call, decode: Callable[[bytes], Any]) -> Call:
+    decoded = _decoding(lambda record: record, decode)
+    return lambda records: call(list(map(decoded, records)))
 
 
 def _intercepting(call: Call, interceptors: list[Interceptor], on_drop: Callable[[], None]) -> Call:
@@ -71,5 +95,17 @@ def _intercepting(call: Call, interceptors: list[Interceptor], on_drop: Callable
                 return DROP
             record = record if result is None else result
         return call(record)
+
+    return intercept_and_call
+
+
+def _intercepting_batch(call: Call, interceptors: list[Interceptor]) -> Call:
+    intercepted = _intercepting(lambda record: record, interceptors, lambda: None)
+
+    def intercept_and_call(batch: Batch) -> Any:
+        results = list(map(intercepted, batch))
+        batch.dropped = [record for record, result in zip(batch, results, strict=True) if result is DROP]
+        kept = [result for result in results if result is not DROP]
+        return call(kept) if kept else DROP
 
     return intercept_and_call

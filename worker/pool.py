@@ -1,4 +1,4 @@
-"""Scheme 2: the process's fetch threads feed one pool of handler threads."""
+"""Scheme 2: the process's fetch threads feed a pool of handler threads."""
 
 import threading
 import time
@@ -7,13 +7,14 @@ from collections import deque
 from kafkasup.shared.backoff import backoff
 from kafkasup.shared.board import PROCESSED, RUNNING, TOKEN
 from kafkasup.shared.record import FetchedRecord
-from kafkasup.worker.dispatcher import IDLE_WAIT_S, SHORT_WAIT_S, SLICE_S, Dispatcher
+from kafkasup.worker.dispatcher import SHORT_WAIT_S, SLICE_S, Dispatcher
 from kafkasup.worker.partition import Partition
 from kafkasup.worker.runtime import Runtime
 from kafkasup.worker.scheduler import Job
-from kafkasup.worker.seat import Seat, refuse_unrun
+from kafkasup.worker.seat import Seat
 from kafkasup.worker.stretch import Stretch
 from kafkasup.worker.triage import Triage
+from kafkasup.worker.unrun import refuse_unrun
 
 _STRETCH_RECORDS = range(64, 5000)
 _STRETCH_GRACE_S = 0.005
@@ -31,28 +32,13 @@ class Pool(Dispatcher):
 
     def __init__(self, runtime: Runtime, triage: Triage) -> None:
         super().__init__(runtime, triage)
-        self.has_threads = False
         self._ended = False
         self._sleepers: list[threading.Lock] = []
         self._stretches: deque[Stretch] = deque()
-        self._admitted_at = 0.0
         self._slow: dict[int, tuple[int, float]] = {}
         """By route: how many stretches in a row were slow, and until when none is tried."""
 
-    def work(self, partitions: list[Partition]) -> float:
-        now = time.monotonic()
-        is_held_up = False
-        for partition in partitions:
-            if partition.backlog.records and self._feed(partition, now):
-                self._admitted_at = now
-            is_held_up = is_held_up or partition.backlog.records > 0 or not partition.flowing
-        # Nothing can wake a fetcher that waits for records. While it has more to give it looks in at the
-        # pace at which the pool has lately made room.
-        wait_s = max((now - self._admitted_at) / 4, 0.001) if is_held_up else IDLE_WAIT_S
-        return min(wait_s, self._release_waiting(partitions, now))
-
     def _feed(self, partition: Partition, now: float) -> bool:
-        """Returns whether records are moving from its backlog."""
         window, backlog, stretch = partition.window, partition.backlog, partition.stretch
         slow_ones, next_try = self._slow.get(window.route, (0, 0.0))
         if stretch is not None:
@@ -68,7 +54,7 @@ class Pool(Dispatcher):
             next_try = now + backoff(slow_ones, 0.005, 10) if slow_ones else 0.0
             self._slow[window.route] = slow_ones, next_try
         if now < next_try or backlog.records < _STRETCH_RECORDS.start or not self._may_run_straight(window):
-            return self._admit(partition)
+            return super()._feed(partition, now)
         partition.stretch = Stretch(window, backlog.first_chunk(_STRETCH_RECORDS.stop))
         with self._lock:
             self._stretches.append(partition.stretch)
@@ -91,10 +77,10 @@ class Pool(Dispatcher):
         calls, row, sleepers, turns = seat.calls, seat.row, self._sleepers, self._scheduler.turns
         take, finish, triage = self._scheduler.take, self._scheduler.finish, self._triage
         try_lock, unlock = self._lock.acquire, self._lock.release
-        shutdown = self._runtime.shutdown
+        shutdown, is_plain = self._runtime.shutdown, self._is_plain
         bell = threading.Lock()
         bell.acquire()
-        self.has_threads = True
+        self.is_served = True
         job: Job | None = None
         while True:
             # Threads that block on a lock form a convoy with the GIL, at a quarter of this rate.
@@ -125,7 +111,7 @@ class Pool(Dispatcher):
             window = job.window
             row[TOKEN] = window.token
             row[RUNNING] = job.offset + 1
-            if triage.is_alert or job.case is not None or shutdown.requested:
+            if triage.is_alert or job.case is not None or shutdown.requested or not is_plain[window.route]:
                 row[RUNNING] = 0
                 self._see_through(job, seat)
                 job = None

@@ -18,15 +18,15 @@ class Problems:
         self._current: dict[Hashable, tuple[str, float]] = {}
         self._quiet_until: dict[Hashable, float] = {}
 
-    def report(self, key: Hashable, text: str, lasts_s: float = float("inf")) -> None:
-        """`text` stands until it is cleared, replaced or `lasts_s` have passed."""
+    def report(self, key: Hashable, text: str, lasts_s: float = float("inf"), detail: str = "") -> None:
+        """`text` stands until it is cleared, replaced or `lasts_s` have passed. `detail` is only logged."""
         now = time.monotonic()
         with self._lock:
             self._current[key] = text, now + lasts_s
             if not self._log or now < self._quiet_until.get(key, 0):
                 return
             self._quiet_until[key] = now + _RELOG_S
-        logger.error(text)
+        logger.bind(detail=detail).error(text)
 
     def clear(self, key: Hashable) -> bool:
         """Returns whether there was such a problem."""

@@ -12,14 +12,15 @@ from collections import defaultdict
 
 from loguru import logger
 
-from kafkasup.shared.app import Context
 from kafkasup.shared.board import Board, Report, stacks_path
 from kafkasup.shared.client_settings import max_poll_interval_s
 from kafkasup.shared.errors import EXIT_CRASHED, EXIT_DRAIN_MISSED, EXIT_MISCONFIGURED, Misconfigured
 from kafkasup.shared.rundir import RunDir
+from kafkasup.shared.seeks import pending_seeks
 from kafkasup.shared.settings import Settings
 from kafkasup.worker.client_check import check_with_client
 from kafkasup.worker.cluster import Cluster
+from kafkasup.worker.crews import Crew, plan_crews
 from kafkasup.worker.loader import load_program
 from kafkasup.worker.membership import memberships, recorded
 from kafkasup.worker.problems import Problems
@@ -34,10 +35,10 @@ _GRACE_S = 1.5
 """Past the drain deadline: for the last commit, the leave and the stop hooks."""
 
 
-def run_worker(settings: Settings, run_dir: RunDir, slot: int) -> int:
+def run_worker(settings: Settings, run_dir: RunDir, slot: int, rate_counter: int) -> int:
     """Returns the exit code. Threads may still be running, so the caller must end the process at once."""
     _hold_slot(run_dir, slot)
-    board = Board(run_dir, settings.threads)
+    board = Board(run_dir)
     # In C, with no need of the GIL.
     stacks = os.open(stacks_path(run_dir, os.getpid()), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     faulthandler.enable(stacks)
@@ -45,11 +46,14 @@ def run_worker(settings: Settings, run_dir: RunDir, slot: int) -> int:
     try:
         check_with_client(settings)
         program = load_program(settings)
-        cluster = Cluster(settings, sorted(program.routes), problems := Problems())
+        crews = plan_crews(program, settings)
+        cluster = Cluster(settings, program.routes, problems := Problems())
     except Misconfigured as refusal:
         board.publish(_refusal_report(refusal))
         return EXIT_MISCONFIGURED
-    return _Worker(Runtime(settings, run_dir, slot, program, board, cluster, problems, Shutdown())).run()
+    board.make_rows(crews[-1].seats.stop)
+    runtime = Runtime(settings, run_dir, slot, program, board, cluster, problems, Shutdown(), rate_counter)
+    return _Worker(runtime).run(crews)
 
 
 def retire_slot(settings: Settings, run_dir: RunDir, slot: int) -> int:
@@ -80,22 +84,21 @@ class _Worker:
         self._runtime = runtime
         self._parent = os.getppid()
         self._has_joined = False
-        self._partitions_seen = 0
         self._looked_at = 0.0
         self._stuck_after_s = max_poll_interval_s(runtime.settings) + runtime.settings.drain_timeout + 10
 
-    def run(self) -> int:
+    def run(self, crews: list[Crew]) -> int:
         runtime = self._runtime
         settings, shutdown, app = runtime.settings, runtime.shutdown, runtime.program.app
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: shutdown.request(settings.drain_timeout, leave_group=True))
         # The parent's word that a handler has timed out. The slot's next process takes the membership over.
         signal.signal(signal.SIGUSR2, lambda *_: shutdown.request(settings.drain_timeout))
-        ours = memberships(settings, runtime.run_dir, runtime.slot, sorted(runtime.program.routes))
-        stranded = [each for each in recorded(runtime.run_dir, runtime.slot) if each not in ours]
+        ours = memberships(settings, runtime.run_dir, runtime.slot, runtime.program.routes.terms)
+        stranded = [each for each in recorded(runtime.run_dir, runtime.slot) if each.id not in {own.id for own in ours}]
         start_retiring(settings, runtime.run_dir, stranded)
         threading.Thread(target=runtime.cluster.watch, args=(shutdown,), name="watch", daemon=True).start()
-        context = Context(slot=runtime.slot, process=runtime.process_state)
+        context = runtime.new_context()
         try:
             run_start_hooks(app._process_start, context)
         except BaseException as error:
@@ -104,9 +107,9 @@ class _Worker:
             return EXIT_CRASHED
         # All that is alive now stays alive. Without this, each full collection would walk it.
         gc.freeze()
-        threads = Threads(runtime, ours)
+        threads = Threads(runtime, crews, ours)
         self._wait_for(threads.consumers)
-        threads.end_pool()
+        threads.end_pools()
         if not shutdown.parked:
             self._wait_for(threads.handlers)
         if late := [thread.name for thread in threads.consumers + threads.handlers if thread.is_alive()]:
@@ -131,7 +134,7 @@ class _Worker:
                     return
                 self._runtime.board.beat(time.monotonic_ns())
                 self._runtime.board.publish(self._report())
-                self._notice_idle_consumers()
+                self._runtime.seeks = pending_seeks(self._runtime.run_dir)
                 self._end_if_a_consumer_is_stuck()
                 thread.join(_TICK_S)
 
@@ -148,7 +151,9 @@ class _Worker:
             state = "waiting"
         else:
             state = "running" if assignments else "joining"
-        return Report(state, self._has_joined, partitions, dict(runtime.counts), runtime.problems.current())
+        topics = runtime.cluster.existing().values()
+        count = sum(topic.partitions for topic in topics) if len(topics) == len(runtime.cluster.wanted) else 0
+        return Report(state, self._has_joined, partitions, count, dict(runtime.counts), runtime.problems.current())
 
     def _end_if_a_consumer_is_stuck(self) -> None:
         """Closing a consumer and a sync commit have no timeout, and a thread cannot be killed."""
@@ -161,21 +166,3 @@ class _Worker:
             logger.error("A consumer has been stuck in the client for {:.0f} s. Replacing this process.", now - oldest)
             signal.raise_signal(signal.SIGUSR1)
             runtime.shutdown.request(runtime.settings.drain_timeout, exit_code=EXIT_CRASHED)
-
-    def _notice_idle_consumers(self) -> None:
-        runtime, settings = self._runtime, self._runtime.settings
-        counts = [topic.partitions for topic in list(runtime.cluster.topics.values())]
-        if runtime.slot or len(counts) < len(runtime.program.routes) or sum(counts) == self._partitions_seen:
-            return
-        self._partitions_seen = sum(counts)
-        consumers = int(settings.procs) * settings.consumers
-        if consumers > sum(counts):
-            logger.warning(
-                "There are more consumers ({}) than partitions ({}), so at least {} will be idle. {}",
-                consumers,
-                sum(counts),
-                consumers - sum(counts),
-                "Scheme 2 can keep many threads busy on one partition."
-                if settings.scheme == 1
-                else "Fewer procs or fetchers with more threads would use them all.",
-            )

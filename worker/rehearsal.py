@@ -1,34 +1,38 @@
 """Runs an app on given records with no broker, through scheme 1's own dispatcher. For `kafkasup.testing`."""
 
+import asyncio
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
 
-from kafkasup.shared.app import App, Context
+from kafkasup.shared.app import App
 from kafkasup.shared.board import Board
 from kafkasup.shared.interceptors import DROP
-from kafkasup.shared.record import Record
+from kafkasup.shared.record import Batch, Record, record_of
 from kafkasup.shared.rundir import RunDir
 from kafkasup.shared.settings import Settings
+from kafkasup.shared.store import Fenced
+from kafkasup.shared.topic_names import is_pattern
 from kafkasup.worker.backlog import bytes_of
 from kafkasup.worker.case import Case, Failure
+from kafkasup.worker.claim import Claim
 from kafkasup.worker.inline import Inline
-from kafkasup.worker.journal import Journal
-from kafkasup.worker.ledger import Ledger
 from kafkasup.worker.loader import program_of
 from kafkasup.worker.member import PartitionId
 from kafkasup.worker.partition import Partition
 from kafkasup.worker.pipeline import Call
 from kafkasup.worker.problems import Problems
-from kafkasup.worker.progress import Progress
 from kafkasup.worker.runtime import Runtime
-from kafkasup.worker.scheduler import Job, Window
-from kafkasup.worker.seat import refuse_unrun, run_start_hooks, run_stop_hooks, take_seat
+from kafkasup.worker.scheduler import Job
+from kafkasup.worker.seat import Seat, all_hooks, new_seat
 from kafkasup.worker.shutdown import Shutdown
+from kafkasup.worker.starting_point import Log
 from kafkasup.worker.triage import Triage
+from kafkasup.worker.unrun import refuse_unrun
 
 
 @dataclass(frozen=True)
@@ -52,10 +56,13 @@ class _TriageWithNoBreaker(Triage):
         if isinstance(error, KeyboardInterrupt):
             raise error
         if (due := super().failed(job, error)) is None:
-            record = Record(attempt=job.attempt)
-            record._message = job.message
-            self._outcome.dead_letters.append((record, error))
+            self._outcome.dead_letters.append((record_of(job.message, job.attempt), error))
         return due
+
+    def batch_failed(self, job: Job, error: BaseException) -> None:
+        if isinstance(error, KeyboardInterrupt):
+            raise error
+        super().batch_failed(job, error)
 
     def review(self, job: Job, case: Case, now: float) -> bool:
         case.given_up = True
@@ -69,8 +76,8 @@ class _TriageWithNoBreaker(Triage):
 
 
 def rehearse(app: App, records: list[Record], attempts: int) -> Outcome:
-    named = {topic for _, topics in app._handlers for topic in topics}
-    default = next(iter(named)) if len(named) == 1 else "" if named else "topic"
+    named = {topic for handler in app._handlers for topic in handler.topics} or {"topic"}
+    default = "" if len(named) > 1 or any(map(is_pattern, named)) else named.pop()
     queues: dict[PartitionId, list[Any]] = {}
     for record in records:
         if not (topic := record.topic or default):
@@ -82,40 +89,43 @@ def rehearse(app: App, records: list[Record], attempts: int) -> Outcome:
         return Outcome()
     topics = tuple({topic for topic, _ in queues})
     settings = Settings(group="test", topics=topics, scheme=1, threads=1, attempts=attempts, retry_backoff=0)
-    with tempfile.TemporaryDirectory(prefix="kafkasup-test-") as folder:
+    with tempfile.TemporaryDirectory(prefix="kafkasup-test-") as folder, closing(asyncio.Runner()) as runner:
         run_dir = RunDir(Path(folder))
         run_dir.prepare()
-        program, no_cluster = program_of(app, settings), cast(Any, None)
-        runtime = Runtime(settings, run_dir, 0, program, Board(run_dir, 1), no_cluster, Problems(log=False), Shutdown())
-        context = Context(process=runtime.process_state)
-        run_start_hooks(app._process_start, context)
-        try:
-            return _run(runtime, [_partition(runtime, which, messages) for which, messages in queues.items()])
-        finally:
-            run_stop_hooks(app._process_stop, context)
+        program, board, no_cluster = program_of(app, settings), Board(run_dir), cast(Any, None)
+        board.make_rows(1)
+        runtime = Runtime(settings, run_dir, 0, program, board, no_cluster, Problems(log=False), Shutdown())
+        seat = new_seat(runtime, 0, runner)
+        with all_hooks(program, seat.context, runner):
+            return _run(runtime, seat, [_partition(runtime, which, messages) for which, messages in queues.items()])
 
 
 def _partition(runtime: Runtime, which: PartitionId, messages: list[Any]) -> Partition:
-    journal = Journal(runtime.run_dir, which, 0)
-    window = Window(Ledger(journal.grow, Progress(0)), runtime.program.routes[which[0]], 0)
-    partition = Partition(which, 0, journal, window, 0)
+    claim = Claim(runtime, which, 0, 0, None, Log(0, 2**62, 0))
+    claim.ask_store()
+    claim.settle()
+    partition = claim.open()
     partition.backlog.append(messages, bytes_of(messages))
     return partition
 
 
-def _run(runtime: Runtime, partitions: list[Partition]) -> Outcome:
+def _run(runtime: Runtime, seat: Seat, partitions: list[Partition]) -> Outcome:
     outcome = Outcome()
 
     def noting(call: Call) -> Call:
-        def call_and_note(record: Record) -> None:
-            refuse_unrun(result := call(record))
-            (outcome.dropped if result is DROP else outcome.handled).append(record)
+        def call_and_note(given: Record | Batch) -> None:
+            records = list(given) if isinstance(given, Batch) else [given]
+            refuse_unrun(result := call(given))
+            dropped = set(given.dropped if isinstance(given, Batch) else records if result is DROP else ())
+            for record in records:
+                (outcome.dropped if record in dropped else outcome.handled).append(record)
 
         return call_and_note
 
-    with take_seat(runtime, 0) as seat:
-        seat = replace(seat, calls=[noting(call) for call in seat.calls])
-        dispatcher = Inline(runtime, _TriageWithNoBreaker(runtime, outcome), seat)
-        while any(partition.load.records for partition in partitions):
-            time.sleep(max(min(dispatcher.work(partitions), 0.001), 0))
+    seat = replace(seat, calls=[noting(call) for call in seat.calls])
+    dispatcher = Inline(runtime, _TriageWithNoBreaker(runtime, outcome), seat)
+    while any(partition.load.records for partition in partitions):
+        time.sleep(max(min(dispatcher.work(partitions), 0.001), 0))
+        if any(partition.window.is_fenced for partition in partitions):
+            raise Fenced("The app's store has another owner's token. Is another test using the same database?")
     return outcome

@@ -1,26 +1,29 @@
 """Runs the app's handlers on dead letters, one at a time and outside the live order."""
 
+import asyncio
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 
-from kafkasup.shared.app import Context
+from kafkasup.shared.context import Context
 from kafkasup.shared.errors import Trouble
 from kafkasup.shared.interceptors import DROP
-from kafkasup.shared.record import Record
+from kafkasup.shared.record import Batch, Record
+from kafkasup.shared.store import Assignment
 from kafkasup.worker.letter import own_headers
 from kafkasup.worker.letterbox import FAILED, REPLAYED, STARTED, DeadLetter, Letterbox
 from kafkasup.worker.loader import Program
 from kafkasup.worker.pipeline import bind_handlers
-from kafkasup.worker.seat import refuse_unrun, run_start_hooks, run_stop_hooks
+from kafkasup.worker.seat import all_hooks
+from kafkasup.worker.unrun import refuse_unrun
 
 
 def replay(
     program: Program, box: Letterbox, letters: Iterable[DeadLetter]
 ) -> Iterator[tuple[DeadLetter, BaseException | None]]:
     """Gives each letter with what its handler raised. The app's hooks run before and after."""
-    app, context = program.app, Context()
-    run_start_hooks(app._process_start + app._thread_start, context)
-    try:
-        calls = bind_handlers(program, context)
+    context = Context()
+    with closing(asyncio.Runner()) as runner, all_hooks(program, context, runner):
+        calls = bind_handlers(program, context, runner)
         for each in letters:
             origin, message = each.letter, each.message
             record = Record(
@@ -32,11 +35,15 @@ def replay(
                 headers=own_headers(message.headers()),
                 timestamp=origin.timestamp,
             )
+            route = program.routes[origin.topic]
+            context._assignment = Assignment(
+                group=origin.group, topic=origin.topic, partition=origin.partition, topic_id=0, token=None
+            )
             # First, so that a replay which dies in this record neither repeats it unasked nor dies there again.
             box.mark(each, STARTED)
             failure: BaseException | None = None
             try:
-                refuse_unrun(result := calls[program.routes[origin.topic]](record))
+                refuse_unrun(result := calls[route](Batch([record]) if program.handlers[route].batch_size else record))
                 if result is DROP:
                     failure = Trouble("An interceptor dropped it, so its handler did not run.")
             except KeyboardInterrupt:
@@ -45,5 +52,3 @@ def replay(
                 failure = error
             box.mark(each, REPLAYED if failure is None else FAILED)
             yield each, failure
-    finally:
-        run_stop_hooks(app._process_stop + app._thread_stop, context)

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 
 from kafkasup.shared.board import Board
+from kafkasup.shared.context import Context
 from kafkasup.shared.rundir import RunDir
 from kafkasup.shared.settings import Settings
 from kafkasup.worker.cluster import Cluster
+from kafkasup.worker.commit_requests import CommitRequests
 from kafkasup.worker.loader import Program
 from kafkasup.worker.member import PartitionId
 from kafkasup.worker.problems import Problems
@@ -25,6 +27,8 @@ class Runtime:
     cluster: Cluster
     problems: Problems
     shutdown: Shutdown
+    rate_counter: int = -1
+    """A file descriptor that all workers of the host share. See `throttle.HostRate`."""
     process_state: SimpleNamespace = field(default_factory=SimpleNamespace)
     """What the user sees as `context.process`."""
     assignments: dict[str, list[PartitionId]] = field(default_factory=dict)
@@ -32,8 +36,17 @@ class Runtime:
     turns: dict[str, float] = field(default_factory=dict)
     """By member id: when each open consumer last began a turn of its loop."""
     counts: Counter[str] = field(default_factory=Counter)
+    commit_requests: CommitRequests = field(default_factory=CommitRequests)
+    seeks: frozenset[PartitionId] = frozenset()
+    """The partitions that `kafkasup seek` has left an order for. The main thread keeps it fresh."""
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def count(self, name: str) -> None:
+    def count(self, name: str, more: int = 1) -> None:
         with self._lock:
-            self.counts[name] += 1
+            self.counts[name] += more
+
+    def new_context(self, row: memoryview | None = None) -> Context:
+        """`row` is that of the seat whose handlers get it."""
+        context = Context(slot=self.slot, process=self.process_state)
+        context._ask_for_commit = lambda: self.commit_requests.ask(row)
+        return context

@@ -13,18 +13,26 @@ from typing import Any
 
 import msgspec
 
+from kafkasup.shared.record import Batch, Record, record_of
+from kafkasup.shared.store import Assignment
 from kafkasup.worker.case import Case
 from kafkasup.worker.ledger import Ledger
+
+_BATCHES = 0
 
 
 class Window:
     """The records of one assignment of one partition that have been let in and are unfinished."""
 
     __slots__ = (
+        "assignment",
+        "batched",
         "bytes",
         "closed",
+        "is_fenced",
         "lanes",
         "ledger",
+        "next_start",
         "paced",
         "ready",
         "route",
@@ -50,6 +58,18 @@ class Window:
         self.running = 0
         self.bytes = 0
         self.closed = False
+        self.batched = 0
+        """Records in batches. Those finish in offset order, so they need no cell in the ledger."""
+        self.next_start = 0.0
+        """Under the partition's rate limit."""
+        self.assignment: Assignment | None = None
+        """For a handler that has a store."""
+        self.is_fenced = False
+        """That store has another owner's token."""
+
+    @property
+    def unfinished(self) -> int:
+        return self.ledger.unfinished + self.batched
 
 
 class Job(msgspec.Struct, gc=False):
@@ -63,6 +83,17 @@ class Job(msgspec.Struct, gc=False):
     attempt: int = 1
     case: Case | None = None
     has_permit: bool = False
+    batch: list[Any] | None = None
+    """For a batch handler. `message` is then the first of these."""
+
+    @property
+    def last_offset(self) -> int:
+        return self.offset if self.batch is None else int(self.batch[-1].offset())
+
+    def argument(self) -> Record | Batch:
+        if self.batch is None:
+            return record_of(self.message, self.attempt)
+        return Batch(map(record_of, self.batch, itertools.repeat(self.attempt)))
 
 
 class Scheduler:
@@ -103,6 +134,26 @@ class Scheduler:
             self.turns.append(window)
         return len(cells)
 
+    def admit_batch(self, window: Window, messages: list[Any], size: int, case: Case | None) -> None:
+        """A partition's batches share one lane."""
+        job = _batch_job(window, messages, size, case)
+        window.batched += len(messages)
+        window.bytes += size
+        if (behind := window.lanes.get(_BATCHES)) is None:
+            window.lanes[_BATCHES] = deque()
+            self.make_ready(job)
+        else:
+            behind.append(job)
+
+    def split(self, job: Job) -> None:
+        """Replace a running batch with its halves. The left one runs first."""
+        window, messages = job.window, job.batch or []
+        window.running -= 1
+        if (behind := window.lanes.get(_BATCHES)) is not None:  # Unless the window is closed.
+            half = len(messages) // 2
+            behind.appendleft(_batch_job(window, messages[half:], job.size, None))
+            self.make_ready(_batch_job(window, messages[:half], 0, None))
+
     def take(self) -> Job | None:
         """The next job, which is running until it is passed to `finish`, `defer` or `set_aside`."""
         turns = self.turns
@@ -117,7 +168,7 @@ class Scheduler:
         window.running += 1
         return job
 
-    def take_from(self, window: Window) -> Job:
+    def take_from(self, window: Window) -> Job | None:
         """Like `take`, for a caller that picks the partition. The window must have a job ready."""
         job = window.ready.popleft()
         if not window.ready:
@@ -128,7 +179,11 @@ class Scheduler:
     def finish(self, job: Job) -> None:
         window = job.window
         # The ledger first: a lane is free only once a crash could no longer run its record again.
-        window.ledger.finish(job.cell)
+        if job.batch is None:
+            window.ledger.finish(job.cell)
+        else:
+            window.ledger.advance(job.last_offset + 1)
+            window.batched -= len(job.batch)
         window.running -= 1
         window.bytes -= job.size
         if job.lane is not None and not window.closed:
@@ -172,3 +227,7 @@ class Scheduler:
             window.spent.clear()
         self._waiting = [entry for entry in self._waiting if not entry[2].window.closed]
         heapq.heapify(self._waiting)
+
+
+def _batch_job(window: Window, messages: list[Any], size: int, case: Case | None) -> Job:
+    return Job(window, messages[0], messages[0].offset(), _BATCHES, size, cell=0, case=case, batch=messages)

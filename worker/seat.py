@@ -1,57 +1,74 @@
-"""One handler thread's side of the app: its context, its hooks and its row on the board."""
+"""One handler thread's or task's side of the app: its context, its hooks and its row on the board."""
 
-from collections.abc import AsyncGenerator, Coroutine, Generator, Iterator
+import asyncio
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from loguru import logger
 
-from kafkasup.shared.app import Context, UserFunction
+from kafkasup.shared.context import Context
+from kafkasup.shared.functions import UserFunction
+from kafkasup.worker.loader import Program
 from kafkasup.worker.pipeline import Call, bind_handlers
 from kafkasup.worker.runtime import Runtime
+from kafkasup.worker.unrun import refuse_unrun
 
 
 @dataclass(frozen=True)
 class Seat:
     number: int
+    context: Context
     calls: list[Call]
-    """By route: the handlers, bound to this thread's context, behind their interceptors and decoding."""
+    """By route: the handlers, bound to this context, behind their interceptors and decoding."""
     row: memoryview
 
 
+def new_seat(runtime: Runtime, number: int, runner: asyncio.Runner | None = None) -> Seat:
+    row = runtime.board.rows[number]
+    context = runtime.new_context(row)
+    return Seat(number, context, bind_handlers(runtime.program, context, runner, lambda: runtime.count("dropped")), row)
+
+
 @contextmanager
-def take_seat(runtime: Runtime, thread: int) -> Iterator[Seat]:
-    app = runtime.program.app
-    context = Context(slot=runtime.slot, process=runtime.process_state)
-    calls = bind_handlers(runtime.program, context, on_drop=lambda: runtime.count("dropped"))
-    run_start_hooks(app._thread_start, context)
+def thread_hooks(program: Program, context: Context, runner: asyncio.Runner | None = None) -> Iterator[None]:
+    """With no `runner`, async hooks are left out."""
+    run_start_hooks(program.app._thread_start, context, runner)
     try:
-        yield Seat(thread, calls, runtime.board.row(thread))
+        yield
     finally:
-        run_stop_hooks(app._thread_stop, context)
+        run_stop_hooks(program.app._thread_stop, context, runner)
+        program.close_stores()
 
 
-def run_start_hooks(hooks: list[UserFunction], context: Context) -> None:
+def run_start_hooks(hooks: list[UserFunction], context: Context, runner: asyncio.Runner | None = None) -> None:
     for hook in hooks:
-        _call(hook, context)
+        _call(hook, context, runner)
 
 
-def run_stop_hooks(hooks: list[UserFunction], context: Context) -> None:
+def run_stop_hooks(hooks: list[UserFunction], context: Context, runner: asyncio.Runner | None = None) -> None:
     """All of them, last one first, whatever they raise."""
     for hook in reversed(hooks):
         try:
-            _call(hook, context)
+            _call(hook, context, runner)
         except BaseException:
             logger.exception("The stop hook {} failed.", hook.name)
 
 
-def refuse_unrun(result: object) -> None:
-    """Raises if a handler returned work that has not run. It takes a wrapper to get this far."""
-    if isinstance(result, Coroutine | Generator | AsyncGenerator):
-        if not isinstance(result, AsyncGenerator):
-            result.close()
-        raise TypeError(f"The function returned a {type(result).__name__}, so its work has not been done.")
+@contextmanager
+def all_hooks(program: Program, context: Context, runner: asyncio.Runner) -> Iterator[None]:
+    """For one thread that stands in for a whole worker."""
+    run_start_hooks(program.app._process_start, context)
+    try:
+        with thread_hooks(program, context, runner):
+            yield
+    finally:
+        run_stop_hooks(program.app._process_stop, context)
 
 
-def _call(hook: UserFunction, context: Context) -> None:
-    refuse_unrun(hook.call(context) if hook.wants_context else hook.call())
+def _call(hook: UserFunction, context: Context, runner: asyncio.Runner | None) -> None:
+    arguments = [context] if hook.wants_context else []
+    if not hook.is_async:
+        refuse_unrun(hook.call(*arguments))
+    elif runner is not None:
+        runner.run(hook.call(*arguments))

@@ -13,7 +13,8 @@ from kafkasup.shared.interceptors import DROP
 from kafkasup.shared.record import FetchedRecord
 from kafkasup.worker.ledger import STRAIGHT
 from kafkasup.worker.scheduler import Job, Window
-from kafkasup.worker.seat import Seat, refuse_unrun
+from kafkasup.worker.seat import Seat
+from kafkasup.worker.unrun import refuse_unrun
 
 
 class Stretch:

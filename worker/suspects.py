@@ -5,6 +5,7 @@ and one is charged an attempt when the process dies again with it alone.
 """
 
 from collections.abc import Iterable
+from itertools import zip_longest
 from typing import NamedTuple
 
 from kafkasup.shared.deaths import Death
@@ -19,6 +20,8 @@ class Suspect(NamedTuple):
     crowd: int
     """How many records were present at the last. 0 if that was its own timeout, which needs no inquiry."""
     cause: int
+    span: int = 1
+    """How many offsets it covers. A batch is never charged: it is split until one record is left."""
 
     @property
     def company(self) -> int:
@@ -33,9 +36,11 @@ class Suspect(NamedTuple):
 
 def after_death(suspects: Iterable[Suspect], death: Death) -> list[Suspect]:
     known = {suspect.offset: suspect for suspect in suspects}
-    for offset in death.offsets:
-        before = known.get(offset, Suspect(offset, 0, 0, 0, 0))
+    batches = [each for each in reversed(known.values()) if each.span > 1]
+    for offset, span in zip_longest(death.offsets, death.spans, fillvalue=1):
+        covering = (each for each in batches if each.offset <= offset < each.offset + each.span)
+        before = known.get(offset) or next(covering, Suspect(offset, 0, 0, 0, 0))
         # Being alone at a first death proves nothing: an operator or the OOM killer may have chosen the moment.
-        guilty = death.crowd == 0 or (death.crowd == 1 and before.deaths > 0)
-        known[offset] = Suspect(offset, before.deaths + 1, before.charges + guilty, death.crowd, death.cause)
+        guilty = span == 1 and (death.crowd == 0 or (death.crowd == 1 and before.deaths > 0))
+        known[offset] = Suspect(offset, before.deaths + 1, before.charges + guilty, death.crowd, death.cause, span)
     return sorted(known.values())

@@ -40,6 +40,6 @@ class TakeoverCheck:
         group = asked.result()
         assigned = (each for member in group.members for each in member.assignment.topic_partitions)
         owned = {(each.topic, each.partition) for each in assigned}
-        topics = list(self._cluster.topics.items())
+        topics = self._cluster.existing().items()
         existing = {(name, number) for name, topic in topics for number in range(topic.partitions)}
         return group.state == ConsumerGroupState.STABLE and not existing <= owned

@@ -9,24 +9,26 @@ from loguru import logger
 
 from kafkasup.shared.backoff import backoff
 from kafkasup.shared.errors import Misconfigured
-from kafkasup.worker.dispatcher import Dispatcher
+from kafkasup.worker.crews import Crew
 from kafkasup.worker.engine import Engine
 from kafkasup.worker.inline import Inline
 from kafkasup.worker.member import MemberBroken
 from kafkasup.worker.membership import Membership
 from kafkasup.worker.pool import Pool
+from kafkasup.worker.router import Router
 from kafkasup.worker.runtime import Runtime
-from kafkasup.worker.seat import take_seat
+from kafkasup.worker.seat import new_seat, thread_hooks
+from kafkasup.worker.tasks import Tasks, run_event_loop
 from kafkasup.worker.triage import Triage
 
 _STABLE_AFTER_S = 60
 
 
 class Threads:
-    def __init__(self, runtime: Runtime, memberships: list[Membership]) -> None:
+    def __init__(self, runtime: Runtime, crews: list[Crew], memberships: list[Membership]) -> None:
         self._runtime = runtime
         self._triage = Triage(runtime)
-        self._pool: Pool | None = None
+        self._pools: list[Pool | Tasks] = []
         self.handlers: list[threading.Thread] = []
         if runtime.settings.scheme == 1:
             self.consumers = [
@@ -34,38 +36,51 @@ class Threads:
                 for n, membership in enumerate(memberships)
             ]
         else:
-            self._pool = pool = Pool(runtime, self._triage)
-            self.handlers = [
-                self._start(f"handler-{n}", partial(self._handle, n, pool)) for n in range(runtime.settings.threads)
-            ]
+            router = self._start_crews(crews)
             self.consumers = [
-                self._start(f"fetcher-{n}", partial(self._fetch, membership, pool))
+                self._start(f"fetcher-{n}", partial(self._fetch, membership, router))
                 for n, membership in enumerate(memberships)
             ]
 
-    def end_pool(self) -> None:
-        if self._pool is not None:
-            self._pool.end()
+    def end_pools(self) -> None:
+        for pool in self._pools:
+            pool.end()
 
-    def _consume_and_handle(self, thread: int, membership: Membership) -> None:
-        with take_seat(self._runtime, thread) as seat:
-            self._consume(membership, Inline(self._runtime, self._triage, seat))
+    def _start_crews(self, crews: list[Crew]) -> Router:
+        runtime = self._runtime
+        for crew in crews:
+            if crew.is_async:
+                self._pools.append(Tasks(runtime, self._triage, crew.seats))
+            else:
+                self._pools.append(pool := Pool(runtime, self._triage))
+                self.handlers += [self._start(f"handler-{n}", partial(self._handle, n, pool)) for n in crew.seats]
+        if tasks := [each for each in self._pools if isinstance(each, Tasks)]:
+            self.handlers.append(self._start("event-loop", partial(run_event_loop, runtime, tasks)))
+        return Router({route: pool for crew, pool in zip(crews, self._pools, strict=True) for route in crew.routes})
 
-    def _handle(self, thread: int, pool: Pool) -> None:
-        with take_seat(self._runtime, thread) as seat:
+    def _consume_and_handle(self, number: int, membership: Membership) -> None:
+        runtime = self._runtime
+        seat = new_seat(runtime, number)
+        with thread_hooks(runtime.program, seat.context):
+            inline = Inline(runtime, self._triage, seat)
+            self._consume(membership, Router(dict.fromkeys(runtime.program.routes.in_use(), inline)))
+
+    def _handle(self, number: int, pool: Pool) -> None:
+        seat = new_seat(self._runtime, number)
+        with thread_hooks(self._runtime.program, seat.context):
             pool.serve(seat)
 
-    def _fetch(self, membership: Membership, pool: Pool) -> None:
+    def _fetch(self, membership: Membership, router: Router) -> None:
         # Partitions are better off with another worker than with one whose thread hooks all fail.
-        while not (pool.has_threads or self._runtime.shutdown.requested):
+        while not (all(pool.is_served for pool in self._pools) or self._runtime.shutdown.requested):
             time.sleep(0.005)
-        self._consume(membership, pool)
+        self._consume(membership, router)
 
-    def _consume(self, membership: Membership, dispatcher: Dispatcher) -> None:
+    def _consume(self, membership: Membership, router: Router) -> None:
         runtime = self._runtime
         while not runtime.shutdown.requested:
-            if runtime.cluster.topics:
-                Engine(runtime, dispatcher, membership).run()
+            if runtime.cluster.existing():
+                Engine(runtime, router, membership).run()
             else:
                 time.sleep(0.02)
 

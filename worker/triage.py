@@ -8,7 +8,7 @@ from collections.abc import Callable
 from loguru import logger
 
 from kafkasup.shared.backoff import backoff
-from kafkasup.shared.board import RUNNING
+from kafkasup.shared.board import BEYOND, RUNNING
 from kafkasup.worker.breaker import Breaker, Verdict
 from kafkasup.worker.case import Case, Failure
 from kafkasup.worker.dead_letters import DeadLetters
@@ -28,13 +28,13 @@ _REPORTED_FROM_ATTEMPT = 3
 class Triage:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._settings = settings = runtime.settings
+        self._settings = runtime.settings
         self._lock = threading.Lock()
         self._handlers = runtime.program.handlers
         self._breakers = [Breaker() for _ in self._handlers]
         self._rations = [Ration(runtime.run_dir.boards / f"ration-{n}") for n in range(len(self._handlers))]
         self._quarantine = Quarantine()
-        self._rows = [runtime.board.row(thread) for thread in range(settings.threads)]
+        self._rows = runtime.board.rows
         self._dead_letters = DeadLetters(runtime)
         self._log = FailureLog()
         self.is_alert = False
@@ -47,20 +47,20 @@ class Triage:
         with self._lock:
             return self._breakers[route].take_permit(now)
 
-    def may_start(self, seat: Seat, suspect: Suspect | None, offset: int) -> bool:
-        """Asks the quarantine. If so, the seat's row shows `offset` until `ended` is called."""
+    def may_start(self, seat: Seat, suspect: Suspect | None, offset: int, last_offset: int) -> bool:
+        """Asks the quarantine. If so, the seat's row shows these offsets until `ended` is called."""
         with self._lock:
             # Alert first: a thread on the quick path marks its row and then looks, so one sees the other.
             self.is_alert = True
             busy = suspect is not None and any(row[RUNNING] for row in self._rows)
             allowed = self._quarantine.may_start(seat.number, suspect, others_busy=busy, now=time.monotonic())
-            seat.row[RUNNING] = offset + 1 if allowed else 0
+            seat.row[BEYOND], seat.row[RUNNING] = (last_offset - offset, offset + 1) if allowed else (0, 0)
             self._update_alert()
             return allowed
 
     def ended(self, seat: Seat) -> None:
         with self._lock:
-            seat.row[RUNNING] = 0
+            seat.row[RUNNING] = seat.row[BEYOND] = 0
             self._quarantine.ended(seat.number)
             self._update_alert()
 
@@ -93,6 +93,11 @@ class Triage:
             self._report_held(job, f"{job.attempt} attempts failed, the last with {type(error).__name__}", wait_s)
         job.attempt += 1
         return now + wait_s
+
+    def batch_failed(self, job: Job, error: BaseException) -> None:
+        """No record is charged with that, and it says nothing yet about an outage."""
+        text = f"{self._name(job.window.route)} failed on the batch {_place(job)}-{job.last_offset}"
+        self._log.write(f"{text}, with {type(error).__name__}. Trying its halves.", error, time.monotonic())
 
     def hear_suspect(self, job: Job, case: Case, suspect: Suspect) -> None:
         """Call when a suspect first comes up. What it was charged with counts as failed attempts."""
@@ -183,7 +188,7 @@ class Triage:
         self._runtime.problems.report(key, f"{_place(job)} holds back the commit: {why}.", lasts_s=wait_s + 1)
 
     def _name(self, route: int) -> str:
-        return self._handlers[route].name
+        return self._handlers[route].function.name
 
 
 def _place(job: Job) -> str:

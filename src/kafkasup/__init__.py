@@ -1,6 +1,7 @@
-"""Run a Kafka handler on every core. The names in `__all__` and `kafkasup.testing` are the public API."""
+"""Run a Kafka handler on every core. The public API is `__all__`, here and in `stores` and `testing`."""
 
-from kafkasup.shared.app import App, Context
+from kafkasup.shared.app import App
+from kafkasup.shared.context import Context
 from kafkasup.shared.decoding import DecodeError
 from kafkasup.shared.interceptors import DROP, DropOlderThan, Interceptor
 from kafkasup.shared.record import Record

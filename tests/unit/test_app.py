@@ -5,7 +5,8 @@ import pytest
 from kafkasup import App, Record
 
 
-async def coroutine(record): ...
+async def stream(record):
+    yield
 
 
 def generator(record):
@@ -15,8 +16,8 @@ def generator(record):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (coroutine, "async or a generator"),
-        (generator, "async or a generator"),
+        (stream, "is a generator"),
+        (generator, "is a generator"),
         (lambda: None, r"must take \(record\) or \(record, context\)"),
         (lambda record, context, more: None, "must take"),
     ],

@@ -84,7 +84,7 @@ def test_assignors(java, ours, notice):
     ("java", "instead"),
     [
         ({"partition.assignment.strategy": "com.example.RangeAssignor"}, "cooperative-sticky, range and roundrobin"),
-        ({"value.deserializer": "io.example.Avro"}, "A handler gets bytes"),
+        ({"value.deserializer": "io.example.Avro"}, "@app.handler(decode=...)"),
         ({"ssl.truststore.location": "a.jks", "ssl.truststore.password": "hunter2"}, "ssl.ca.location"),
         ({"ssl.keystore.location": "a.jks", "ssl.keystore.type": "JKS"}, "PKCS12"),
         ({"sasl.jaas.config": 'a.Krb5LoginModule required password="hunter2";'}, "PlainLoginModule or"),

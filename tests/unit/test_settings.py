@@ -8,7 +8,7 @@ from kafkasup.shared.client_settings import consumer_config, handler_timeout_s, 
 from kafkasup.shared.errors import Misconfigured
 from kafkasup.shared.settings import DECLARED, Settings
 from kafkasup.shared.sources import find_run_dir, load_settings
-from kafkasup.supervisor.scaffold import config_text
+from kafkasup.supervisor.scaffold import EXAMPLES, config_text
 
 
 @pytest.fixture(autouse=True)
@@ -87,7 +87,7 @@ def test_the_file_from_init_shows_the_true_defaults():
     assert all(f"\n{name} = " in uncommented for name in DECLARED)
     assert load(config_text()) == Settings(group="my-app")
     Path("client.properties").touch()
-    examples = {"handler_timeout": handler_timeout_s(load()), "properties": Path("client.properties")}
+    examples = EXAMPLES | {"handler_timeout": handler_timeout_s(load()), "properties": Path("client.properties")}
     assert load(uncommented) == Settings(group="my-app", **examples)
 
 

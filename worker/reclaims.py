@@ -1,0 +1,54 @@
+"""Ends an assignment and claims the partition again, with no rebalance and no wait for the consumer's others."""
+
+import time
+
+from loguru import logger
+
+from kafkasup.shared.seeks import read_seek
+from kafkasup.worker.claims import Claims
+from kafkasup.worker.commits import Commits
+from kafkasup.worker.hand_over import HandOver
+from kafkasup.worker.intake import Intake
+from kafkasup.worker.member import PartitionId, label
+from kafkasup.worker.partition import Partition
+from kafkasup.worker.router import Router
+from kafkasup.worker.runtime import Runtime
+
+
+class Reclaims:
+    def __init__(
+        self, runtime: Runtime, router: Router, intake: Intake, commits: Commits, hand_over: HandOver, claims: Claims
+    ) -> None:
+        self._runtime = runtime
+        self._router = router
+        self._intake = intake
+        self._commits = commits
+        self._hand_over = hand_over
+        self._claims = claims
+        self._ending: list[Partition] = []
+
+    def begin(self, partition: Partition, why: str) -> None:
+        if not partition.window.closed:
+            logger.warning("Stopping {}, to claim it again: {}.", label(partition.id), why)
+            self._router.close([partition])
+            self._intake.interrupt([partition], until=float("inf"))
+            # It takes a commit to go on. A stale owner gets none, and so cannot fence the true one in return.
+            partition.committed = None
+            self._commits.distrust_in_flight()
+            self._ending.append(partition)
+
+    def tick(self, held: dict[PartitionId, Partition]) -> None:
+        runtime = self._runtime
+        for partition in filter(None, map(held.get, runtime.seeks)):
+            is_idle = not (partition.is_moved or partition.window.closed)
+            if is_idle and read_seek(runtime.run_dir, runtime.settings.group, partition.id) is not None:
+                self.begin(partition, "an operator moves it")
+        if not self._ending or self._commits.in_flight:
+            return
+        self._ending = [each for each in self._ending if held.get(each.id) is each]
+        drained = [each for each in self._ending if not each.window.running]
+        if self._commits.uncommitted(drained):
+            self._commits.hurry()
+        elif drained:
+            self._hand_over.release(drained, commit=True)
+            self._claims.wanted |= dict.fromkeys((each.id for each in drained), time.monotonic())
