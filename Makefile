@@ -10,6 +10,7 @@ demo: $(READY)
 # Most tests wait on a broker or a timeout, so there are more runners than a small machine has cores.
 test: $(READY)
 	@$(BIN)/python -m deploy.kafka.broker --fetch
+	@$(BIN)/python -m deploy.postgres
 	$(BIN)/pytest -n 4 $(ARGS)
 
 lint: $(READY)

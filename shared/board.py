@@ -28,8 +28,8 @@ class Report(msgspec.Struct):
     state: str = "starting"
     has_joined: bool = False
     partitions: dict[str, list[int]] = msgspec.field(default_factory=dict)
-    partition_count: int = 0
-    """Of all the topics that it reads, whoever owns them. 0 until each is known."""
+    topics: dict[str, int] = msgspec.field(default_factory=dict)
+    """All that it subscribes to, with their numbers of partitions. 0 for one that has not been seen."""
     counts: dict[str, int] = msgspec.field(default_factory=dict)
     problems: list[str] = msgspec.field(default_factory=list)
     refusal: str = ""

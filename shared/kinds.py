@@ -73,15 +73,15 @@ def _size(raw: Any) -> int:
     return size
 
 
-def parse_cpu_list(raw: Any) -> tuple[int, ...]:
+def parse_ranges(raw: Any) -> tuple[int, ...]:
     """The kernel's notation, such as `0-3,8`."""
-    cpus: set[int] = set()
+    numbers: set[int] = set()
     for item in _several(_text(r"\d{1,5}(-\d{1,5})?"))(raw):
         first, _, last = item.partition("-")
         if int(last or first) < int(first):
             raise ValueError(item)
-        cpus.update(range(int(first), int(last or first) + 1))
-    return tuple(sorted(cpus))
+        numbers.update(range(int(first), int(last or first) + 1))
+    return tuple(sorted(numbers))
 
 
 def _topics(raw: Any) -> tuple[str, ...]:
@@ -105,7 +105,7 @@ PROCS = Kind(
 TEMPLATE = Kind("NAME", "a topic name, in which {topic} may stand", _text(r"([A-Za-z0-9._-]|\{topic\}){1,249}"))
 SCHEME = Kind("1|2", "1 or 2", count(1, 2).parse)
 SIZE = Kind("SIZE", "a size from 1MB to 16GB, such as 128MB", _size)
-CPUS = Kind("LIST", "a CPU list such as 0-3,8", parse_cpu_list)
+CPUS = Kind("LIST", "a CPU list such as 0-3,8", parse_ranges)
 DIRECTORY = Kind("DIR", "a path", lambda raw: Path(_text(r"[^\x00]+")(raw)).expanduser())
 FILE = replace(DIRECTORY, metavar="FILE")
 SWITCH = Kind("", "true or false", _as(bool))

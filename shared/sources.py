@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,9 +25,16 @@ class _Layer(NamedTuple):
 
 
 def load_settings(
-    flags: Mapping[str, Any], client_flags: Sequence[str], config: Path | None, environ: Mapping[str, str]
+    flags: Mapping[str, Any],
+    client_flags: Sequence[str],
+    config: Path | None,
+    environ: Mapping[str, str],
+    of_supervisor: Callable[[Path], Mapping[str, Any] | None] = lambda run_dir: None,
 ) -> Settings:
-    """All that `start` needs, checked. Raises Misconfigured."""
+    """All that `start` needs, checked. Raises Misconfigured.
+
+    If no place names a group or brokers, `of_supervisor` is asked for the settings of a running one.
+    """
     layers = [_from_toml(config, environ), _from_variables(environ), _from_flags(flags, client_flags)]
     if paths := [layer.values["properties"] for layer in layers if "properties" in layer.values]:
         layers.insert(0, _from_properties(paths[-1]))
@@ -40,6 +47,9 @@ def load_settings(
         values |= _lifted(given, layer.source) | layer.values
         client |= given
         notices += said
+    if not values.keys() & {"group", "brokers"} and (running := of_supervisor(values.get("run_dir", Settings.run_dir))):
+        values = {name: _parsed(name, raw, "the supervisor") for name, raw in running["values"].items()} | values
+        client = running["client"] | client
     if values.get("sets") and any("topics" in layer.values for layer in layers[-2:]):
         values["sets"] = ()
         notices.append("topics is set outside the settings file, so the file's sets are not used.")

@@ -38,12 +38,15 @@ ErrorOption = Annotated[
     str | None, typer.Option("--error", metavar="TEXT", help="With this in the exception's class or message.")
 ]
 KeyOption = Annotated[str | None, typer.Option("--key", metavar="KEY", help="With exactly this key.")]
+PartitionsOption = Annotated[
+    list[str] | None, typer.Option("-p", "--partition", metavar="LIST", help="Only these partitions, such as 0-3,8.")
+]
 _ID_HELP = "A letter's id, TOPIC:PARTITION:OFFSET."
-_DLQ_SETTINGS = ("app", "brokers", "group", "properties", "topics", "dead_letter_topic", "run_dir")
+_GROUP_SETTINGS = ("app", "brokers", "group", "properties", "topics", "dead_letter_topic", "run_dir")
 
 
 @cli.command()
-@with_settings(DECLARED)
+@with_settings(DECLARED, may_borrow=False)
 def start(settings: Settings) -> None:
     """Start the workers and keep them running."""
     from kafkasup.shared.logs import set_up_logging
@@ -77,6 +80,22 @@ def stop(run_dir: RunDirOption = None, config: ConfigOption = None) -> None:
 
 
 @cli.command()
+@with_settings(_GROUP_SETTINGS, app_is_argument=False)
+def seek(
+    settings: Settings,
+    to: Annotated[
+        str, typer.Option("--to", metavar="TARGET", help="earliest, latest, an offset, an ISO time, or such as -2h.")
+    ],
+    partitions: PartitionsOption = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+) -> None:
+    """Move the group's offsets, while it runs here or is stopped everywhere."""
+    from kafkasup.supervisor.seek import seek
+
+    seek(settings, to, partitions or [], lambda: yes or typer.confirm("Go ahead?"))
+
+
+@cli.command()
 def init() -> None:
     """Write a first app.py and kafkasup.toml here. A file that exists is left alone."""
     from kafkasup.supervisor.scaffold import APP, config_text
@@ -94,7 +113,7 @@ def init() -> None:
 
 
 @dlq.command("list")
-@with_settings(_DLQ_SETTINGS)
+@with_settings(_GROUP_SETTINGS)
 def list_(
     settings: Settings,
     since: SinceOption = None,
@@ -110,7 +129,7 @@ def list_(
 
 
 @dlq.command()
-@with_settings(_DLQ_SETTINGS, app_is_argument=False)
+@with_settings(_GROUP_SETTINGS, app_is_argument=False)
 def show(
     settings: Settings,
     ids: Annotated[list[str] | None, typer.Argument(metavar="ID", help=_ID_HELP, show_default=False)] = None,
@@ -126,7 +145,7 @@ def show(
 
 
 @dlq.command()
-@with_settings(_DLQ_SETTINGS)
+@with_settings(_GROUP_SETTINGS)
 def replay(
     settings: Settings,
     ids: Annotated[list[str] | None, typer.Option("--id", metavar="ID", help=_ID_HELP + " Repeatable.")] = None,

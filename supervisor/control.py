@@ -17,6 +17,10 @@ _MAX_REQUEST_BYTES = 4096
 _MAX_CLIENTS = 64
 
 
+class _NotRunning(Trouble):
+    pass
+
+
 class ControlServer:
     """Never blocks the parent's loop: each socket is registered with a function to call when it is ready."""
 
@@ -105,8 +109,15 @@ def ask(path: Path, request: Request, *, wait_for_exit: bool = False) -> Request
                 connection.recv(1)
             return reply
     except (FileNotFoundError, ConnectionRefusedError):
-        raise Trouble(f"No supervisor is running on {path.parent}. Is --run-dir or --config right?") from None
+        raise _NotRunning(f"No supervisor is running on {path.parent}. Is --run-dir or --config right?") from None
     except PermissionError:
         raise Trouble(f"Only the user who started the supervisor may open {path}.") from None
     except (OSError, ValueError) as error:
         raise Trouble(f"The supervisor on {path.parent} does not answer: {error}") from None
+
+
+def ask_if_running(path: Path, request: Request) -> Request | None:
+    try:
+        return ask(path, request)
+    except _NotRunning:
+        return None

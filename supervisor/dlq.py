@@ -15,6 +15,7 @@ from kafkasup.shared.logs import printable, set_up_logging
 from kafkasup.shared.rundir import RunDir
 from kafkasup.shared.settings import Settings
 from kafkasup.shared.targets import parse_time
+from kafkasup.supervisor.tables import print_table
 from kafkasup.worker.client_check import check_with_client
 from kafkasup.worker.letter import own_headers
 from kafkasup.worker.letterbox import REPLAYED, STARTED, DeadLetter, Letterbox
@@ -72,10 +73,8 @@ def list_letters(settings: Settings, selection: Selection, *, as_json: bool) -> 
     for row in rows:
         error = f"{row['error'].removeprefix('builtins.')}: {row['message']}"
         key = "-" if row["key"] is None else row["key"]
-        table.append((printable(row["id"]), row["time"][:19], row["state"], _cut(key, 24), _cut(error, 100)))
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for line in table:
-        print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+        table.append((row["id"], row["time"][:19], row["state"], _cut(key, 24), _cut(error, 100)))
+    print_table(table)
     note = f" {box.unreadable} records with no dead-letter headers were passed over." if box.unreadable else ""
     print(f"Dead letters of group {printable(settings.group)}: {len(rows)}.{note}")
 

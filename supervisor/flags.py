@@ -9,8 +9,10 @@ from typing import Annotated, Any
 import typer
 
 from kafkasup.shared.kinds import SWITCH, TOPIC
+from kafkasup.shared.rundir import RunDir
 from kafkasup.shared.settings import DECLARED, Declaration, Settings
 from kafkasup.shared.sources import CONFIG_FILE, load_settings
+from kafkasup.supervisor.control import ask_if_running
 
 Command = Callable[..., None]
 
@@ -22,14 +24,20 @@ _ClientOption = Annotated[
 ]
 
 
-def with_settings(names: Iterable[str], *, app_is_argument: bool = True) -> Callable[[Command], Command]:
-    """The command's first parameter gets the Settings. Its others stay flags of its own."""
+def with_settings(
+    names: Iterable[str], *, app_is_argument: bool = True, may_borrow: bool = True
+) -> Callable[[Command], Command]:
+    """The command's first parameter gets the Settings. Its others stay flags of its own.
+
+    With `may_borrow`, a running supervisor's brokers, group and login stand in if none are given.
+    """
     chosen = list(names)
 
     def decorate(command: Command) -> Command:
         def run(*, client: list[str] | None, config: Path | None, **flags: Any) -> None:
             given = {name: value for name in chosen if (value := flags.pop(name)) is not None}
-            settings: Settings = load_settings(given, client or [], config, os.environ)
+            borrow = _settings_of_supervisor if may_borrow else lambda _: None
+            settings: Settings = load_settings(given, client or [], config, os.environ, borrow)
             command(settings, **flags)
 
         own = list(inspect.signature(command).parameters.values())[1:]
@@ -45,6 +53,10 @@ def with_settings(names: Iterable[str], *, app_is_argument: bool = True) -> Call
         return run
 
     return decorate
+
+
+def _settings_of_supervisor(run_dir: Path) -> dict[str, Any] | None:
+    return ask_if_running(RunDir(run_dir).socket, {"command": "settings"})
 
 
 def _annotation(setting: Declaration, app_is_argument: bool) -> Any:

@@ -120,7 +120,8 @@ class Parent:
 
     def _notice_idle_consumers(self) -> None:
         for index, own in enumerate(self._sets):
-            count = next(slot for slot in self._slots if slot.settings is own).seen.report.partition_count
+            counts = next(slot for slot in self._slots if slot.settings is own).seen.report.topics.values()
+            count = sum(counts) if all(counts) else 0
             consumers = int(own.procs) * own.consumers
             if count and count != self._partition_counts[index] and consumers > count:
                 logger.warning(
@@ -211,6 +212,10 @@ class Parent:
         if request.get("command") == "stop":
             self._stop()
             return {"within_s": settings.drain_timeout + _KILL_GRACE_S + _RETIRE_AT_STOP_S}
+        if request.get("command") == "settings":
+            topics = {topic for slot in self._slots for topic in slot.read().report.topics}
+            values = {name: getattr(settings, name) for name in ("app", "brokers", "group", "dead_letter_topic")}
+            return {"values": values | {"topics": sorted(topics)}, "client": settings.client}
         if request.get("command") == "status":
             stopping = self._kill_at is not None
             return {

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from kafkasup.shared.kinds import parse_cpu_list
+from kafkasup.shared.kinds import parse_ranges
 
 CAN_PIN = hasattr(psutil.Process, "cpu_affinity")
 
@@ -32,7 +32,7 @@ def describe_cpus(ids: Iterable[int], root: Path = Path("/")) -> list[Cpu]:
         folder = root / f"sys/devices/system/cpu/cpu{number}"
         siblings = _text(folder / "topology/thread_siblings_list")
         node = next((int(path.name.removeprefix("node")) for path in folder.glob("node[0-9]*")), 0)
-        cpus.append(Cpu(number, parse_cpu_list(siblings)[0] if siblings else number, node))
+        cpus.append(Cpu(number, parse_ranges(siblings)[0] if siblings else number, node))
     return cpus
 
 

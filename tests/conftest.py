@@ -2,6 +2,7 @@ import pytest
 from hypothesis import settings
 
 from deploy.kafka.broker import Broker
+from deploy.postgres import Postgres
 from tests.support.kafka import Kafka
 from tests.support.scene import Scene
 
@@ -14,6 +15,12 @@ def kafka():
     """Each test runner has a broker of its own, so a test may restart it."""
     with Broker(settings={"auto.create.topics.enable": "false"}) as broker:
         yield Kafka(broker)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
 
 
 @pytest.fixture

@@ -151,9 +151,9 @@ class _Worker:
             state = "waiting"
         else:
             state = "running" if assignments else "joining"
-        topics = runtime.cluster.existing().values()
-        count = sum(topic.partitions for topic in topics) if len(topics) == len(runtime.cluster.wanted) else 0
-        return Report(state, self._has_joined, partitions, count, dict(runtime.counts), runtime.problems.current())
+        known = runtime.cluster.topics
+        topics = {name: known[name].partitions if name in known else 0 for name in runtime.cluster.wanted}
+        return Report(state, self._has_joined, partitions, topics, dict(runtime.counts), runtime.problems.current())
 
     def _end_if_a_consumer_is_stuck(self) -> None:
         """Closing a consumer and a sync commit have no timeout, and a thread cannot be killed."""

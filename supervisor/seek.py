@@ -1,0 +1,121 @@
+"""What `kafkasup seek` does. A running supervisor's workers move their own partitions; a stopped group gets a commit."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any
+
+from kafkasup.shared.errors import Misconfigured, Trouble
+from kafkasup.shared.kinds import parse_ranges
+from kafkasup.shared.logs import printable, set_up_logging
+from kafkasup.shared.rundir import RunDir
+from kafkasup.shared.seeks import order_seek, pending_seeks, seek_path
+from kafkasup.shared.settings import Settings
+from kafkasup.shared.targets import parse_target
+from kafkasup.supervisor.control import ask_if_running
+from kafkasup.supervisor.tables import print_table
+from kafkasup.worker.client_check import check_with_client
+from kafkasup.worker.cluster import reach
+from kafkasup.worker.group import Group
+from kafkasup.worker.loader import subscription_of
+from kafkasup.worker.member import PartitionId, label
+
+_PATIENCE_S = 15
+"""Past drain_timeout, for the workers to stop the partitions and claim them again."""
+
+
+def seek(settings: Settings, to: str, partition_lists: list[str], confirm: Callable[[], bool]) -> None:
+    try:
+        target = parse_target(to)
+    except ValueError as error:
+        raise Misconfigured(f"--to {error}.") from None
+    set_up_logging(settings.log_format, "error", None)
+    check_with_client(settings)
+    cluster, run_dir = reach(settings, subscription_of(settings)), RunDir(settings.run_dir)
+    with closing(Group(settings, cluster)) as group:
+        chosen = _choose(group.partitions(), partition_lists)
+        _supervisor_that_holds(chosen, settings, run_dir, group)
+        bounds = group.bounds(chosen)
+        offsets = cluster.offsets_of(dict.fromkeys(chosen, target), bounds)
+        for which in chosen:
+            if which not in offsets:
+                raise Trouble(f"{label(which)} does not answer. Try again.")
+            if not bounds[which][0] <= offsets[which] <= bounds[which][1]:
+                first, end = bounds[which]
+                raise Trouble(f"{label(which)} has no offset {to}: it runs from {first} to {end}. Nothing was changed.")
+        _print_plan(settings.group, group.committed(chosen), offsets, bounds)
+        if not confirm():
+            raise Trouble("Nothing was changed.")
+        # Asked again, because the answer may have taken a while.
+        if status := _supervisor_that_holds(chosen, settings, run_dir, group):
+            _have_workers_move(run_dir, settings.group, offsets, status["drain_timeout"] + _PATIENCE_S)
+        else:
+            group.move(offsets)
+    print(f"Moved {len(chosen)} partitions.")
+
+
+def _choose(existing: list[PartitionId], partition_lists: list[str]) -> list[PartitionId]:
+    try:
+        numbers = parse_ranges(partition_lists)
+    except ValueError:
+        raise Misconfigured(f"--partition takes numbers such as 0-3,8, not {','.join(partition_lists)!r}.") from None
+    chosen = [(topic, n) for topic in dict(existing) for n in numbers] or existing
+    if missing := sorted(set(chosen) - set(existing)):
+        raise Trouble(f"There is no partition {label(missing[0])}. Nothing was changed.")
+    return chosen
+
+
+def _supervisor_that_holds(
+    chosen: list[PartitionId], settings: Settings, run_dir: RunDir, group: Group
+) -> dict[str, Any] | None:
+    """Its status, or None for a stopped group. Raises Trouble in any other case."""
+    status = ask_if_running(run_dir.socket, {"command": "status"})
+    if status is not None and status["group"] != settings.group:
+        status = None
+    workers = status["workers"] if status else []
+    elsewhere = set(chosen) - {(t, n) for each in workers for t, numbers in each["partitions"].items() for n in numbers}
+    if not elsewhere:
+        return status
+    members = group.members()
+    if holders := [(name, sorted(elsewhere.intersection(own))) for name, own in members if elsewhere.intersection(own)]:
+        listed = "; ".join(f"{name} holds {', '.join(map(label, own[:8]))}" for name, own in holders[:4])
+        raise Trouble(
+            f"Other hosts hold {sum(len(own) for _, own in holders)} of these partitions, so nothing was changed: "
+            f"{listed}. Stop them, or run seek on each host with its own --partition list. "
+            "For a supervisor on this host, pass its --run-dir."
+        )
+    if members or status:
+        raise Trouble(f"The group is running, but {label(min(elsewhere))} has no owner just now. Nothing was changed.")
+    return None
+
+
+def _print_plan(
+    group: str,
+    committed: dict[PartitionId, int | None],
+    offsets: dict[PartitionId, int],
+    bounds: dict[PartitionId, tuple[int, int]],
+) -> None:
+    steps = {which: offsets[which] - (bounds[which][0] if at is None else at) for which, at in committed.items()}
+    rows = [
+        (label(each), committed[each], offsets[each], max(by, 0), max(-by, 0)) for each, by in sorted(steps.items())
+    ]
+    print_table([("PARTITION", "COMMITTED", "TO", "SKIPPED", "RUN AGAIN"), *rows])
+    skipped, again = sum(row[3] for row in rows), sum(row[4] for row in rows)
+    print(f"Group {printable(group)} would skip {skipped:,} offsets, and run {again:,} again.")
+
+
+def _have_workers_move(run_dir: RunDir, group: str, offsets: dict[PartitionId, int], within_s: float) -> None:
+    deadline = time.monotonic() + within_s
+    try:
+        for which, offset in offsets.items():
+            order_seek(run_dir, group, which, offset, within_s)
+        while (left := pending_seeks(run_dir) & offsets.keys()) and time.monotonic() < deadline:
+            time.sleep(0.05)
+    finally:
+        for which in offsets:
+            seek_path(run_dir, which).unlink(missing_ok=True)
+    if left:
+        raise Trouble(
+            f"{len(offsets) - len(left)} partitions moved, but {', '.join(map(label, sorted(left)))} did not within "
+            f"{within_s:g} s, and that order is withdrawn. A handler may still be running: see kafkasup status."
+        )

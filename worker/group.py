@@ -1,0 +1,79 @@
+"""A consumer group as a command sees it: from outside, without joining."""
+
+import logging
+from collections.abc import Mapping
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+
+from kafkasup.shared.client_settings import consumer_config
+from kafkasup.shared.errors import Trouble
+from kafkasup.shared.settings import Settings
+from kafkasup.worker.cluster import Cluster
+from kafkasup.worker.login import login_config
+from kafkasup.worker.member import PartitionId, label
+from kafkasup.worker.metadata import moved_to
+
+_TIMEOUT_S = 10
+
+
+class Group:
+    """Its methods raise Trouble. Close it when done."""
+
+    def __init__(self, settings: Settings, cluster: Cluster) -> None:
+        self._name = settings.group
+        self._cluster = cluster
+        # The admin client's call for a group's offsets can crash the process while the coordinator starts.
+        config = consumer_config(settings) | {"logger": logging.getLogger("kafka")} | login_config(settings)
+        self._consumer = Consumer(config)
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def partitions(self) -> list[PartitionId]:
+        return [
+            (name, number) for name, topic in self._cluster.existing().items() for number in range(topic.partitions)
+        ]
+
+    def committed(self, partitions: list[PartitionId]) -> dict[PartitionId, int | None]:
+        try:
+            self._consumer.poll(0)  # For the log, and an OAuth token.
+            answers = self._consumer.committed([TopicPartition(*each) for each in partitions], _TIMEOUT_S)
+            if errors := [answer.error for answer in answers if answer.error]:
+                raise KafkaException(errors[0])
+        except KafkaException as error:
+            raise Trouble(f"Cannot read the offsets of group {self._name}: {error.args[0].str()}.") from None
+        return {(each.topic, each.partition): each.offset if each.offset >= 0 else None for each in answers}
+
+    def bounds(self, partitions: list[PartitionId]) -> dict[PartitionId, tuple[int, int]]:
+        bounds = self._cluster.log_bounds(partitions)
+        if silent := [each for each in partitions if each not in bounds]:
+            raise Trouble(f"{label(silent[0])} does not answer. Try again.")
+        return bounds
+
+    def members(self) -> list[tuple[str, list[PartitionId]]]:
+        """Each one's name and partitions."""
+        asked = self._cluster.admin.describe_consumer_groups([self._name], request_timeout=_TIMEOUT_S)
+        try:
+            members = asked[self._name].result().members
+        except KafkaException as error:
+            if error.args[0].code() == KafkaError.GROUP_ID_NOT_FOUND:
+                return []
+            raise Trouble(f"Cannot describe group {self._name}: {error.args[0].str()}.") from None
+        return [
+            (
+                f"{member.group_instance_id or member.client_id} at {member.host.lstrip('/')}",
+                [(each.topic, each.partition) for each in member.assignment.topic_partitions],
+            )
+            for member in members
+        ]
+
+    def move(self, offsets: Mapping[PartitionId, int]) -> None:
+        """The broker refuses this while the group has members."""
+        topics = self._cluster.topics
+        listed = [
+            TopicPartition(*each, offset, moved_to(offset, topics[each[0]].id)) for each, offset in offsets.items()
+        ]
+        try:
+            self._consumer.commit(offsets=listed, asynchronous=False)
+        except KafkaException as error:
+            raise Trouble(f"The broker refused the new offsets: {error.args[0].str()}. Has a member joined?") from None
