@@ -1,4 +1,4 @@
-"""What `kafkasup seek` does. A running supervisor's workers move their own partitions; a stopped group gets a commit."""
+"""What `kafkasup seek` does. Running workers move their own partitions, and a stopped group gets a commit."""
 
 import time
 from collections.abc import Callable

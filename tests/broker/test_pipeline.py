@@ -1,6 +1,5 @@
 """Decoding and interceptors, on the real broker."""
 
-import json
 import time
 
 from tests.support.scene import keyed
@@ -78,27 +77,21 @@ def test_an_interceptor_hears_of_commits_failed_ones_too_and_is_closed_last(scen
     scene.write_app("""
         from kafkasup import Interceptor
         class Listener(Interceptor):
-            def say(self, *words):
-                with open(FOLDER / "heard", "a") as file:
-                    print(json.dumps(words), file=file)
             def on_commit(self, offsets, error):
-                self.say(list(offsets.items()), error)
+                say(list(offsets.items()), error)
                 raise SystemExit
             def close(self):
-                self.say("closed", None)
+                say("closed", None)
         app.intercept(Listener())
     """)
-
-    def heard():
-        return [json.loads(line) for line in (scene.folder / "heard").read_text().splitlines()]
 
     supervisor = scene.start("--scheme", scheme, "--threads", 1, *scene.kafka.login_flags())
     (record,) = scene.produce(keyed(1, 1, wait="go"))
     scene.wait_started(record)
     allow = scene.kafka.deny(topic, "READ")
     scene.open_gate("go")
-    wait_until(lambda: any("uthorization" in (error or "") for _, error in heard()), "a failed commit is heard of")
+    wait_until(lambda: any("uthorization" in (error or "") for _, error in scene.said()), "a failed commit is heard of")
     allow()
     scene.assert_promises()
     assert supervisor.stop() == 0
-    assert heard()[-2:] == [[[[[topic, 0], 1]], None], ["closed", None]]
+    assert scene.said()[-2:] == [[[[[topic, 0], 1]], None], ["closed", None]]

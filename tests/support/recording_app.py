@@ -5,6 +5,7 @@ A value is JSON: `sleep` for some seconds, `fail` the first N attempts, `wait` f
 exists. The file `outage` fails every record. Those files and the history are in the folder that RECORDER names.
 """
 
+import asyncio
 import ctypes
 import json
 import os
@@ -61,6 +62,11 @@ def write_note(kind, record, thread, at):
     os.write(_history, json.dumps([*event, os.getpid(), thread, at]).encode() + b"\n")
 
 
+def say(*words):
+    with (FOLDER / "said").open("a") as file:
+        file.write(json.dumps(words) + "\n")
+
+
 def obey(record):
     orders = json.loads(record.value) if (record.value or b"").startswith(b"{") else {}
     if "sleep" in orders:
@@ -86,3 +92,28 @@ def handle(record):
         note("fail", record)
         raise
     note("end", record)
+
+
+def handle_batch(records):
+    """Like a bulk write, it takes all of them or none."""
+    for record in records:
+        obey(record)
+    say("batch", records[0].partition, [record.offset for record in records])
+    for record in records:
+        note("start", record)
+        note("end", record)
+
+
+async def handle_async(record):
+    """It also obeys `await`, for some seconds, and `until`, a file."""
+    task, orders = id(asyncio.current_task()), json.loads(record.value)
+    write_note("start", record, task, time.monotonic())
+    try:
+        await asyncio.sleep(orders.get("await", 0))
+        while "until" in orders and not (FOLDER / orders["until"]).exists():
+            await asyncio.sleep(0.2)
+        obey(record)
+    except BaseException:
+        write_note("fail", record, task, time.monotonic())
+        raise
+    write_note("end", record, task, time.monotonic())

@@ -1,5 +1,6 @@
 """One test's group, supervisors and history."""
 
+import json
 import shutil
 import textwrap
 import threading
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from tests.support import promises
 from tests.support.kafka import unique
-from tests.support.supervisor import Supervisor
+from tests.support.supervisor import Supervisor, kafkasup
 from tests.support.waiting import wait_until
 
 KEEP_TRYING = "--on-failure", "retry", "--retry-backoff-max", 0.2
@@ -62,6 +63,16 @@ class Scene:
         env = {"RECORDER": str(self.folder), "PYTHONDONTWRITEBYTECODE": "1", **(env or {})}
         self.supervisors.append(Supervisor(arguments, cwd=self.folder, run_dir=run_dir, log=log, env=env, **options))
         return self.supervisors[-1]
+
+    def command(self, *arguments, host="a", env=None, **options):
+        """Run a command on that host's supervisor."""
+        arguments = *arguments, "--run-dir", self.folder / f"run-{host}"
+        return kafkasup(*arguments, cwd=self.folder, env={"RECORDER": str(self.folder), **(env or {})}, **options)
+
+    def said(self):
+        """What the app has passed to `say`."""
+        path = self.folder / "said"
+        return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
 
     def open_gate(self, name):
         (self.folder / name).touch()

@@ -21,10 +21,12 @@ def clean_environ(**extra):
     return {name: value for name, value in os.environ.items() if not name.startswith("KAFKASUP_")} | extra
 
 
-def kafkasup(*arguments, cwd, env=None):
+def kafkasup(*arguments, cwd, env=None, typed=""):
     """Run a command that ends by itself."""
     command = [*KAFKASUP, *map(str, arguments)]
-    return subprocess.run(command, cwd=cwd, env=clean_environ(**env or {}), capture_output=True, text=True, timeout=90)
+    return subprocess.run(
+        command, cwd=cwd, env=clean_environ(**env or {}), input=typed, capture_output=True, text=True, timeout=90
+    )
 
 
 def is_alive(pid):

@@ -3,6 +3,7 @@ import pickle
 import pytest
 
 from kafkasup import App, Record
+from kafkasup.stores import OffsetTable
 
 
 async def stream(record):
@@ -39,3 +40,19 @@ def test_a_record_can_be_made_for_a_test_and_pickled(timestamp):
     record = pickle.loads(pickle.dumps(Record(**fields)))
     assert {name: getattr(record, name) for name in fields} == fields
     assert repr(record) == r"<Record t[0]@0 key=b'\x1b' attempt=2>"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"batch_size": 0}, "batch_size of .* from 1 to 100000"),
+        ({"concurrency": 5000}, "concurrency of .* from 1 to 4096"),
+        ({"batch_size": 5, "batch_wait": -1}, "batch_wait"),
+        ({"order": "keys"}, "order of"),
+        ({"store": print}, "kafkasup.stores.Store"),
+        ({"store": OffsetTable(print), "order": "key"}, "For key order use an IdTable"),
+    ],
+)
+def test_options_that_cannot_work_are_refused(options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        App().handler("orders", **options)(lambda record: None)

@@ -1,5 +1,6 @@
 """Decoding and interceptors, by way of kafkasup.testing."""
 
+import asyncio
 import time
 from dataclasses import dataclass
 
@@ -96,3 +97,27 @@ def test_hooks_run_and_a_record_must_name_one_of_several_topics():
     assert said == [("b", "shop"), "stopped"]
     with pytest.raises(ValueError, match="must name one"):
         run(app, [Record()])
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_batch_is_split_from_the_left_until_its_bad_record_is_alone(is_async):
+    class DropEmpty(Interceptor):
+        def on_record(self, record):
+            return None if record.value else DROP
+
+    app, calls = App(), []
+
+    def handle(records):
+        calls.append([record.data for record in records])
+        assert 3 not in calls[-1]
+
+    async def handle_later(records):
+        await asyncio.sleep(0)
+        handle(records)
+
+    app.intercept(DropEmpty())
+    app.handler(batch_size=4, decode=int)(handle_later if is_async else handle)
+    outcome = run(app, [Record(value=value) for value in (b"1", b"", b"3", b"4", b"5")], attempts=2)
+    assert calls == [[1, 3, 4], [1], [3, 4], [3], [3], [4], [5]]
+    assert [[record.offset for record in part] for part in (outcome.handled, outcome.dropped)] == [[0, 3, 4], [1]]
+    assert [record.offset for record, _ in outcome.dead_letters] == [2]

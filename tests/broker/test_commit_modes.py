@@ -1,0 +1,62 @@
+import pytest
+
+from tests.support.scene import keyed
+from tests.support.waiting import wait_until
+
+NEVER = "--commit-interval", 3600
+TELLING = """
+    from kafkasup import Interceptor
+    class Tell(Interceptor):
+        def on_record(self, record):
+            say("record", record.partition, record.offset)
+        def on_commit(self, offsets, error):
+            for (_, partition), offset in offsets.items() if error is None else ():
+                say("commit", partition, offset)
+    app.intercept(Tell())
+"""
+
+
+@pytest.mark.parametrize(("mode", "most"), [("record", 1), ("partition", 10), ("batch", 10)])
+def test_a_sync_mode_never_runs_further_ahead_of_the_broker_than_its_unit(scene, scheme, mode, most):
+    scene.topic(3)
+    scene.write_app(TELLING)
+    scene.produce(keyed(150, 30))
+    threads = 1 if scheme == 1 else 4
+    scene.start("--scheme", scheme, "--threads", threads, "--commit-mode", mode, "-Xmax.poll.records=10", *NEVER)
+    scene.assert_promises()
+    uncommitted, peak = set(), 0
+    for kind, partition, offset in scene.said():
+        if kind == "commit":
+            uncommitted -= {(partition, before) for before in range(offset)}
+        else:
+            uncommitted.add((partition, offset))
+            own = [each for each in uncommitted if each[0] == partition or mode == "batch" or scheme == 1]
+            peak = max(peak, len(own))
+    assert peak == most
+
+
+def test_commit_every_leaves_fewer_than_that_uncommitted(scene, scheme):
+    topic = scene.topic(1)
+    scene.start("--scheme", scheme, "--threads", 1, "--commit-every", 50, *NEVER).wait_running()
+    wait_until(scene.committed, "the partition is claimed")
+    scene.wait_finished(scene.produce(keyed(49, 5)))
+    assert scene.committed() == {(topic, 0): 0}
+    scene.produce(keyed(1, 1))
+    scene.assert_promises()
+
+
+def test_a_handler_can_ask_for_a_commit(scene, scheme):
+    topic = scene.topic(1)
+    scene.write_app("""
+        app = App()
+        @app.handler()
+        def asking(record, context):
+            if record.offset == 10:
+                context.commit()
+            handle(record)
+    """)
+    scene.start("--scheme", scheme, "--threads", 1, *NEVER)
+    scene.wait_finished(scene.produce(keyed(10, 1)))
+    assert scene.committed() == {(topic, 0): 0}
+    scene.produce(keyed(1, 1, sleep=0.3))
+    scene.assert_promises()

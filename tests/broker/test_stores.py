@@ -1,0 +1,160 @@
+"""Exactly-once effects, judged by a table of balances."""
+
+import os
+import random
+import shutil
+import signal
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from tests.support.scene import KEEP_TRYING
+from tests.support.waiting import wait_until
+
+ACCOUNTS = 40
+
+
+class Bank:
+    def __init__(self, scene, dsn, store):
+        self.scene, self.dsn = scene, dsn
+        self.env = {"BANK_DB": dsn, "BANK_STORE": store}
+        self.owed = dict.fromkeys(range(ACCOUNTS), (0, 0))
+        self._draw = random.Random(1)
+        shutil.copy(Path(__file__).parents[1] / "support/bank_app.py", scene.folder / "app.py")
+        if not dsn.startswith("postgresql:"):
+            self.sql("PRAGMA journal_mode = WAL")
+        self.sql("CREATE TABLE balances (account INTEGER PRIMARY KEY, cents BIGINT, payments INTEGER)")
+        self.sql("INSERT INTO balances VALUES " + ",".join(f"({n}, 0, 0)" for n in range(ACCOUNTS)))
+
+    def sql(self, text):
+        is_postgres = self.dsn.startswith("postgresql:")
+        with closing(psycopg.connect(self.dsn) if is_postgres else sqlite3.connect(self.dsn, timeout=20)) as db:
+            cursor = db.execute(text)
+            rows = cursor.fetchall() if cursor.description else None
+            db.commit()
+            return rows
+
+    def pay(self, count, **more):
+        records = []
+        for _ in range(count):
+            account, cents = self._draw.randrange(ACCOUNTS), self._draw.randrange(1, 10**6)
+            self.owed[account] = self.owed[account][0] + cents, self.owed[account][1] + 1
+            payment = {"id": f"p{self._draw.getrandbits(64)}", "account": account, "cents": cents}
+            records.append({"key": str(account), "value": payment | more})
+        self.scene.produce(records)
+        return records
+
+    def start(self, *flags, host="a"):
+        return self.scene.start("--threads", 2, *flags, host=host, env=self.env)
+
+    def applied(self):
+        return self.sql("SELECT SUM(payments) FROM balances")[0][0]
+
+    def wait_for_more(self):
+        before = self.applied()
+        wait_until(lambda: self.applied() > before + 20, "payments flow")
+
+    def assert_exact(self):
+        self.scene.wait_no_lag()
+        assert {row[0]: row[1:] for row in self.sql("SELECT * FROM balances")} == self.owed
+
+
+@pytest.fixture
+def bank(request, scene):
+    database, store = request.param.split()
+    dsn = (
+        request.getfixturevalue("postgres").new_database() if database == "postgres" else str(scene.folder / "bank.db")
+    )
+    return Bank(scene, dsn, store)
+
+
+def on(*banks):
+    return pytest.mark.parametrize("bank", banks, indirect=True)
+
+
+@on("postgres offsets", "postgres ids", "sqlite offsets", "sqlite ids")
+def test_balances_are_exact_under_kills_rebalances_and_a_lost_host(scene, bank):
+    scene.topic(4)
+    # With so rare a commit, Kafka's offsets alone would apply hundreds of payments twice.
+    flags = "--commit-interval", 5, "-Xsession.timeout.ms=2000"
+    hosts = [bank.start(*flags), bank.start(*flags, "--scheme", 1, host="b")]
+    for turn in range(4):
+        bank.pay(200)
+        bank.wait_for_more()
+        os.kill(hosts[turn % 2].wait_running()[0]["pid"], signal.SIGKILL)
+    bank.pay(200)
+    bank.wait_for_more()
+    hosts[0].kill()
+    bank.pay(200)
+    wait_until(lambda: len(hosts[1].partitions()) == 4, "the other host takes over")
+    bank.start(*flags, "--commit-interval", 0.2, host="c").wait_running()
+    assert hosts[1].stop() == 0
+    bank.assert_exact()
+
+
+@on("postgres offsets", "postgres ids")
+def test_a_stale_owner_is_fenced_and_the_true_one_claims_again(scene, bank):
+    scene.topic(1)
+    bank.pay(5)
+    supervisor = bank.start("--attempts", 1)
+    bank.assert_exact()
+    bank.sql("UPDATE kafkasup_partitions SET token = 42")  # As a late claim by an earlier owner would.
+    bank.pay(20)
+    bank.assert_exact()
+    assert "its store has another owner's token" in supervisor.log()
+    assert scene.dead_letters() == {}
+
+
+@on("postgres offsets", "postgres ids")
+def test_a_restart_of_the_database_costs_nothing(scene, bank, postgres, scheme):
+    scene.topic(2)
+    bank.pay(400)
+    bank.start("--scheme", scheme, *KEEP_TRYING)
+    bank.wait_for_more()
+    postgres.stop()
+    postgres.start()
+    bank.assert_exact()
+
+
+@on("sqlite offsets", "sqlite ids")
+def test_a_dead_letter_is_rolled_back_stays_passed_over_and_replays_once(scene, bank):
+    scene.topic(1)
+    bank.pay(3)
+    bank.pay(1, bad=True)
+    supervisor = bank.start("--attempts", 1)
+    scene.wait_no_lag()
+    assert supervisor.stop() == 0
+    supervisor = bank.start("--attempts", 1)
+    bank.pay(1)
+    scene.wait_no_lag()
+    assert (bank.applied(), len(scene.kafka.read(f"{scene.topics[0]}-dlt"))) == (4, 1)
+    scene.open_gate("cured")
+    assert "Replayed 1; 0 failed" in scene.command("dlq", "replay", env=bank.env).stdout
+    bank.assert_exact()
+
+
+@on("sqlite offsets")
+def test_the_table_beats_kafkas_commit_but_follows_a_seek(scene, bank):
+    topic = scene.topic(1)
+    bank.pay(10)
+
+    def run_to_the_end():
+        supervisor = bank.start()
+        supervisor.wait_for_log("Took over")
+        scene.wait_no_lag()
+        assert supervisor.stop() == 0
+        return bank.applied()
+
+    assert run_to_the_end() == 10
+    scene.kafka.set_offsets(scene.group, {(topic, 0): 0})
+    assert run_to_the_end() == 10
+    where = "-b", scene.kafka.broker.address, "-g", scene.group, "-t", topic
+    assert scene.command("seek", "--to", 7, "--yes", *where).returncode == 0
+    assert run_to_the_end() == 13
+    supervisor = bank.start()
+    supervisor.wait_for_log("Took over")
+    assert scene.command("seek", "--to", 8, "--yes").returncode == 0
+    wait_until(lambda: bank.applied() == 15, "two run again")
