@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 _SCHEMA_LOCK = int.from_bytes(b"kafkasup")
-_NOT_COMMITTED = "The handler went on after an SQL error that had ended its transaction, so nothing was stored."
+_NOT_COMMITTED = "The handler rolled back, or went on after an error that ended its transaction. Nothing was stored."
 
 
 class Sqlite:
@@ -82,11 +82,13 @@ class Postgres:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        with self.connection.transaction():
+        is_whole = False
+        with self.connection.transaction():  # It swallows a psycopg.Rollback.
             yield
-            # The server would answer COMMIT with a rollback, and no error.
-            if self.connection.info.transaction_status.name != "INTRANS":
-                raise RuntimeError(_NOT_COMMITTED)
+            # After an error the server answers COMMIT with a rollback, and raises nothing.
+            is_whole = self.connection.info.transaction_status.name == "INTRANS"
+        if not is_whole:
+            raise RuntimeError(_NOT_COMMITTED)
 
     def recover(self) -> None:
         self.connection.rollback()

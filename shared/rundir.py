@@ -29,7 +29,7 @@ class RunDir:
         self.deaths = self.path / "deaths"
         self.members = self.path / "members"
         self.locks = self.path / "locks"
-        self.seeks = self.path / "seeks"
+        self.orders = self.path / "orders"
         self._identity = self.path / "identity.json"
 
     def acquire(self) -> int:
@@ -53,7 +53,7 @@ class RunDir:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             # A copy on another host would give both the same member ids.
             (self.path / ".gitignore").write_text("*\n")
-        for folder in (self.boards, self.journals, self.deaths, self.members, self.locks, self.seeks):
+        for folder in (self.boards, self.journals, self.deaths, self.members, self.locks, self.orders):
             folder.mkdir(mode=0o700, exist_ok=True)
 
     def prepare_and_lock(self, name: str) -> int | None:

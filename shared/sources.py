@@ -10,6 +10,7 @@ from kafkasup.shared.client_settings import check_client_settings
 from kafkasup.shared.errors import Misconfigured, nearest
 from kafkasup.shared.java_names import translate
 from kafkasup.shared.settings import DECLARED, PER_SET, Settings, TopicSet
+from kafkasup.shared.topic_names import matches
 
 CONFIG_FILE = Path("kafkasup.toml")
 _CONFIG_VARIABLE = "KAFKASUP_CONFIG"
@@ -63,6 +64,10 @@ def load_settings(
         raise Misconfigured("brokers is empty. Name at least one, as HOST:PORT.")
     if settings.cpus and not settings.pin:
         raise Misconfigured("cpus is set but pin is off, so nothing would hold workers to those CPUs.")
+    in_sets = [term for each in settings.sets for term in each.topics]
+    for term in settings.topics if settings.sets and all(each.topics for each in settings.sets) else ():
+        if term not in in_sets and not matches(in_sets, term):
+            raise Misconfigured(f"No set reads topic {term}. Name it in one, or add a set with no topics.")
     for own in settings.of_each_set():
         if own.scheme == 1 and own.fetchers > 1:
             raise Misconfigured("fetchers applies to scheme 2. In scheme 1 every thread fetches for itself.")

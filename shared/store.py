@@ -35,12 +35,15 @@ class Store(ABC):
     """True if `claim` says where to start. Its handler then runs in partition order."""
 
     @abstractmethod
-    def claim(self, assignment: Assignment, move_to: int | None) -> int | None:
+    def claim(self, assignment: Assignment) -> int | None:
         """Store the token, so that `mark` refuses every other. Return the stored offset to start at, if any.
 
-        `move_to` replaces that offset first, after a seek or a reset. A consumer waits for this call, so raise
-        rather than block for long. It is called again.
+        A consumer waits for this call, so raise rather than block for long. It is called again.
         """
+
+    def move(self, assignment: Assignment, offset: int) -> None:
+        """With `keeps_offsets`: replace the stored offset, as after a seek. Raise Fenced if the token is another."""
+        raise NotImplementedError("A store that keeps offsets must have a move method.")
 
     @abstractmethod
     def transaction(self) -> AbstractContextManager[Any]:

@@ -22,6 +22,7 @@ _IDS = """CREATE TABLE IF NOT EXISTS kafkasup_ids (
     PRIMARY KEY (group_id, topic, id))"""
 _IDS_BY_AGE = "CREATE INDEX IF NOT EXISTS kafkasup_ids_expiry ON kafkasup_ids (expires_at)"
 _OWN_ROW = "group_id = ? AND topic = ? AND partition_id = ?"
+_SET_OFFSET = f"UPDATE kafkasup_partitions SET next_offset = ? WHERE {_OWN_ROW}"
 _PRUNE_ROWS, _PRUNE_EVERY_S = 1000, 60
 
 
@@ -31,7 +32,7 @@ class _Table(Store):
     def __init__(self, connect: Callable[[], Any]) -> None:
         self._database = Database(connect)
 
-    def claim(self, assignment: Assignment, move_to: int | None) -> int | None:
+    def claim(self, assignment: Assignment) -> int | None:
         key = _key(assignment)
         with self._database.transaction() as db:
             db.be_impatient()
@@ -45,9 +46,7 @@ class _Table(Store):
             )
             if version > _FORMAT:
                 raise RuntimeError("Its row in kafkasup_partitions was written by a later kafkasup.")
-            if move_to is not None or topic_id != assignment.topic_id:
-                offset = move_to
-            start: int | None = offset if self.keeps_offsets else None
+            start: int | None = offset if self.keeps_offsets and topic_id == assignment.topic_id else None
             db.run(
                 f"UPDATE kafkasup_partitions SET topic_id = ?, token = ?, next_offset = ? WHERE {_OWN_ROW}",
                 *(assignment.topic_id, assignment.token, start, *key),
@@ -79,6 +78,12 @@ class OffsetTable(_Table):
 
     keeps_offsets = True
 
+    def move(self, assignment: Assignment, offset: int) -> None:
+        with self._database.transaction() as db:
+            db.be_impatient()
+            self._hold(assignment, db.FOR_UPDATE)
+            db.run(_SET_OFFSET, offset, *_key(assignment))
+
     def mark(self, connection: Any, assignment: Assignment, records: Sequence[Record]) -> Sequence[Record]:
         if assignment.token is None:
             return records
@@ -86,8 +91,7 @@ class OffsetTable(_Table):
         stored = self._hold(assignment, db.FOR_UPDATE)
         # Some are below it if a commit went through and its answer was lost.
         if fresh := [record for record in records if record.offset >= stored]:
-            sql = f"UPDATE kafkasup_partitions SET next_offset = ? WHERE {_OWN_ROW}"
-            db.run(sql, fresh[-1].offset + 1, *_key(assignment))
+            db.run(_SET_OFFSET, fresh[-1].offset + 1, *_key(assignment))
         return fresh
 
 

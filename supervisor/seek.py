@@ -1,6 +1,5 @@
 """What `kafkasup seek` does. Running workers move their own partitions, and a stopped group gets a commit."""
 
-import time
 from collections.abc import Callable
 from contextlib import closing
 from typing import Any
@@ -9,19 +8,16 @@ from kafkasup.shared.errors import Misconfigured, Trouble
 from kafkasup.shared.kinds import parse_ranges
 from kafkasup.shared.logs import printable, set_up_logging
 from kafkasup.shared.rundir import RunDir
-from kafkasup.shared.seeks import order_seek, pending_seeks, seek_path
 from kafkasup.shared.settings import Settings
 from kafkasup.shared.targets import parse_target
 from kafkasup.supervisor.control import ask_if_running
+from kafkasup.supervisor.ordering import have_carried_out
 from kafkasup.supervisor.tables import print_table
 from kafkasup.worker.client_check import check_with_client
 from kafkasup.worker.cluster import reach
 from kafkasup.worker.group import Group
 from kafkasup.worker.loader import subscription_of
 from kafkasup.worker.member import PartitionId, label
-
-_PATIENCE_S = 15
-"""Past drain_timeout, for the workers to stop the partitions and claim them again."""
 
 
 def seek(settings: Settings, to: str, partition_lists: list[str], confirm: Callable[[], bool]) -> None:
@@ -48,7 +44,7 @@ def seek(settings: Settings, to: str, partition_lists: list[str], confirm: Calla
             raise Trouble("Nothing was changed.")
         # Asked again, because the answer may have taken a while.
         if status := _supervisor_that_holds(chosen, settings, run_dir, group):
-            _have_workers_move(run_dir, settings.group, offsets, status["drain_timeout"] + _PATIENCE_S)
+            have_carried_out(run_dir, status, "seek", offsets)
         else:
             group.move(offsets)
     print(f"Moved {len(chosen)} partitions.")
@@ -102,20 +98,3 @@ def _print_plan(
     print_table([("PARTITION", "COMMITTED", "TO", "SKIPPED", "RUN AGAIN"), *rows])
     skipped, again = sum(row[3] for row in rows), sum(row[4] for row in rows)
     print(f"Group {printable(group)} would skip {skipped:,} offsets, and run {again:,} again.")
-
-
-def _have_workers_move(run_dir: RunDir, group: str, offsets: dict[PartitionId, int], within_s: float) -> None:
-    deadline = time.monotonic() + within_s
-    try:
-        for which, offset in offsets.items():
-            order_seek(run_dir, group, which, offset, within_s)
-        while (left := pending_seeks(run_dir) & offsets.keys()) and time.monotonic() < deadline:
-            time.sleep(0.05)
-    finally:
-        for which in offsets:
-            seek_path(run_dir, which).unlink(missing_ok=True)
-    if left:
-        raise Trouble(
-            f"{len(offsets) - len(left)} partitions moved, but {', '.join(map(label, sorted(left)))} did not within "
-            f"{within_s:g} s, and that order is withdrawn. A handler may still be running: see kafkasup status."
-        )

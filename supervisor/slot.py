@@ -116,6 +116,7 @@ class Slot:
             "restarts": self._restarts,
             "last_exit": self.last_exit,
             **{name: counts[name] for name in _COUNTS},
+            "busy": len(reading.calls()),
             "partitions": reading.report.partitions,
             "problems": problems,
         }

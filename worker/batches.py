@@ -34,10 +34,13 @@ def cut_batch(partition: Partition, size: int, wait_s: float, now: float) -> lis
     offsets = [message.offset() for message in batch]
     cuts = {0, len(batch)}
     cases: dict[int, Case] = {}
-    for case in window.suspects.values():
-        if (suspect := case.suspect) is not None:
-            first, end = bisect_left(offsets, suspect.offset), bisect_left(offsets, suspect.offset + suspect.span)
-            starts = range(first, end, -(-(end - first) // _PIECES) or 1)
-            cuts.update(starts, [end])
-            cases |= {start: case if suspect.span == 1 else Case(case.last_attempt, suspect) for start in starts}
+    for offset, case in window.suspects.items():
+        span = case.suspect.span if case.suspect else 1
+        first, end = bisect_left(offsets, offset), bisect_left(offsets, offset + span)
+        starts = range(first, end, -(-(end - first) // _PIECES) or 1)
+        cuts.update(starts, [end])
+        if span == 1:
+            cases |= dict.fromkeys(starts, case)
+        else:
+            cases = {start: Case(case.last_attempt, case.suspect) for start in starts} | cases
     return [Piece(batch[a:b], bytes_of(batch[a:b]), cases.get(a)) for a, b in pairwise(sorted(cuts))]

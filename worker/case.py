@@ -8,6 +8,8 @@ from kafkasup.worker.suspects import Suspect
 
 _MESSAGE_CHARS = 1000
 _TRACE_CHARS = 4000
+SKIPPED = "kafkasup.Skipped"
+"""The kind of failure of a record that an operator skipped. It gets a dead letter, whatever on_failure says."""
 
 
 @dataclass(frozen=True)

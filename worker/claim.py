@@ -5,13 +5,13 @@ the group's commit with its journal, the handler's store, an assign listener, an
 
 from loguru import logger
 
-from kafkasup.shared.seeks import read_seek
-from kafkasup.shared.store import Assignment
-from kafkasup.worker.case import Case
+from kafkasup.shared.orders import read_order
+from kafkasup.shared.store import Assignment, Fenced
+from kafkasup.worker.case import SKIPPED, Case, Failure
 from kafkasup.worker.journal import Journal, recover
 from kafkasup.worker.ledger import Ledger
-from kafkasup.worker.member import PartitionId, label
-from kafkasup.worker.metadata import MOVED, Commit, new_token
+from kafkasup.worker.member import Member, PartitionId, label
+from kafkasup.worker.metadata import MOVED, Commit, moved_to, new_token
 from kafkasup.worker.partition import Partition
 from kafkasup.worker.progress import Progress
 from kafkasup.worker.runtime import Runtime
@@ -27,7 +27,7 @@ class Claim:
     ) -> None:
         self.which = which
         self._runtime = runtime
-        self._log = log
+        self.log = log
         self._route = runtime.program.routes[which[0]]
         self._store = runtime.program.handlers[self._route].store
         self._token = new_token()
@@ -40,10 +40,10 @@ class Claim:
         self._stored = commit.progress if commit else None if offset is None else Progress(offset)
         self._is_remade = commit is not None and commit.topic_id != topic_id
         self._suspects = commit.suspects if commit and not self._is_remade else ()
-        self._moved_to = offset if commit and commit.token == MOVED and not self._is_remade else None
+        self._is_moved = commit is not None and commit.token == MOVED and not self._is_remade
+        self._order = read_order(runtime.run_dir, runtime.settings.group, which)
         self._in_store: int | None = None
         self._chooser = self._reset = ""
-        self._is_ordered = False
         self._progress = Progress(0)
 
     @property
@@ -52,35 +52,44 @@ class Claim:
 
     def ask_store(self) -> None:
         """From here on the store refuses every earlier owner."""
-        if self._store is not None:
-            self._in_store = self._store.claim(self._assignment, self._moved_to)
-            if self._in_store is not None and self._in_store != self.offset:
-                self.start_at(self._in_store, "its store")
+        if self._store is not None and (stored := self._store.claim(self._assignment)) is not None:
+            self._in_store = stored
+            # A store is not told of transaction markers, and its offset may have aged out together with them.
+            if not (self._is_moved or stored < self.log.first <= (self.offset or 0)):
+                self.start_at(stored, "its store")
 
     def start_at(self, offset: int, chooser: str) -> None:
         """Suspects stay, or a killer would start clean with each process that is sent back to it."""
-        self._stored, self._is_remade, self._chooser = Progress(offset), False, chooser
+        if offset != self.offset:
+            self._stored, self._is_remade, self._chooser = Progress(offset), False, chooser
+
+    def follow_order(self) -> None:
+        if self._order is not None and self._order.kind == "seek":
+            self._stored, self._is_remade, self._chooser = Progress(self._order.offset), False, "kafkasup seek"
+            self._suspects = ()
 
     def settle(self) -> bool:
         """False, with a report, if there is nowhere to start."""
-        runtime = self._runtime
-        if (ordered := read_seek(runtime.run_dir, runtime.settings.group, self.which)) is not None:
-            self.start_at(ordered, "kafkasup seek")
-            self._is_ordered, self._suspects = True, ()
-        start = starting_point(self._stored, self._log, remade=self._is_remade)
+        start = starting_point(self._stored, self.log, remade=self._is_remade)
         if start.progress is None:
             text = (
                 f"{label(self.which)} is not read: {start.reset}, and auto.offset.reset is none. "
                 "Use kafkasup seek, or change that setting."
             )
-            runtime.problems.report(("reset", self.which), text, lasts_s=10)
+            self._runtime.problems.report(("reset", self.which), text, lasts_s=10)
             return False
         self._progress, self._reset = start.progress, start.reset
         return True
 
-    def move_store(self) -> None:
-        if self._store is not None and self._store.keeps_offsets and self._in_store != self._progress.commit_point:
-            self._store.claim(self._assignment, self._progress.commit_point)
+    def move_store(self, member: Member) -> None:
+        position = self._progress.commit_point
+        if self._store is None or not self._store.keeps_offsets or self._in_store == position:
+            return
+        # We may have been frozen and replaced since we chose. A commit proves otherwise, and outlives a crash.
+        moved = {self.which: (position, moved_to(position, self._assignment.topic_id))}
+        if self._in_store is not None and (errors := member.commit(moved)):
+            raise Fenced(f"The group refused a commit: {errors[self.which].str()}")
+        self._store.move(self._assignment, position)
 
     def open(self) -> Partition:
         runtime, position = self._runtime, self._progress.commit_point
@@ -94,4 +103,6 @@ class Claim:
         window.assignment = None if self._store is None else self._assignment
         if not self._reset:
             window.suspects = {each.offset: Case(runtime.settings.attempts, each) for each in self._suspects}
-        return Partition(self.which, self._assignment.topic_id, journal, window, position, is_moved=self._is_ordered)
+        if (order := self._order) is not None and order.kind == "skip":
+            window.suspects[order.offset] = Case(0, failure=Failure(SKIPPED, order.reason), given_up=True)
+        return Partition(self.which, self._assignment.topic_id, journal, window, position, order=order)

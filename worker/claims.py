@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from loguru import logger
 
@@ -38,7 +39,9 @@ class Claims:
         for partition in claimed:
             del self.wanted[partition.id]
         if claimed:
-            starts = (f"{label(partition.id)}@{partition.position}" for partition in claimed)
+            starts = (
+                f"{label(partition.id)}@{partition.position}" for partition in sorted(claimed, key=lambda each: each.id)
+            )
             logger.info("Took over {}.", ", ".join(starts))
         now = time.monotonic()
         # As long a rest as the try took: the partitions that are at work share this thread.
@@ -58,17 +61,35 @@ class Claims:
         if silent := [label(each) for each in overdue if each not in logs]:
             text = f"The broker has not yet said where to start {', '.join(silent)}. Still asking."
             runtime.problems.report(("claim", silent[0]), text, lasts_s=10)
-        claims = [Claim(runtime, each, topics[each[0]].id, *stored[each], logs[each]) for each in sorted(logs)]
+        claims: list[Claim] = []
         try:
-            claims = [claim for claim in claims if self._attempt([claim], "its store", claim.ask_store)]
+            # A store that does not answer costs a timeout for each. Those that have been tried go to the back.
+            until = time.monotonic() + _TIMEOUT_S
+            for which in [each for each in self.wanted if each in logs]:
+                claim = Claim(runtime, which, topics[which[0]].id, *stored[which], logs[which])
+                claims += [claim] if self._attempt([claim], "its store", claim.ask_store) else []
+                self.wanted[which] = self.wanted.pop(which)
+                if time.monotonic() > until:
+                    break
             if claims and not self._attempt(claims, "an assign listener", lambda: self._ask_listeners(claims, bounds)):
                 return []
-            claims = [
-                claim for claim in claims if claim.settle() and self._attempt([claim], "its store", claim.move_store)
+            for claim in claims:
+                claim.follow_order()
+            return [
+                claim.open()
+                for claim in self._with_fresh_logs(claims)
+                if claim.settle() and self._attempt([claim], "its store", partial(claim.move_store, self._member))
             ]
         finally:
             runtime.program.close_stores()
-        return [claim.open() for claim in claims]
+
+    def _with_fresh_logs(self, claims: list[Claim]) -> list[Claim]:
+        """A start past the log's end may only be newer than our look at the log. That must not pass for a reset."""
+        doubtful = [claim for claim in claims if (claim.offset or 0) > claim.log.end]
+        logs = self._logs(self._runtime.cluster.log_bounds([claim.which for claim in doubtful]))
+        for claim in doubtful:
+            claim.log = logs.get(claim.which, claim.log)
+        return [claim for claim in claims if claim not in doubtful or claim.which in logs]
 
     def _logs(self, bounds: dict[PartitionId, tuple[int, int]]) -> dict[PartitionId, Log]:
         policy = reset_policy(self._runtime.settings)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from confluent_kafka import KafkaError
 from loguru import logger
 
-from kafkasup.shared.seeks import seek_path
+from kafkasup.shared.orders import remove_order
 from kafkasup.worker import metadata
 from kafkasup.worker.member import CommitErrors, Member, Offsets, PartitionId, label
 from kafkasup.worker.metadata import Commit
@@ -137,9 +137,9 @@ class Commits:
             if partition.id not in errors:
                 partition.committed = commit
                 partition.journal.remove_superseded()
-                if partition.is_moved:
-                    seek_path(self._run_dir, partition.id).unlink(missing_ok=True)
-                    partition.is_moved = False
+                if (order := partition.order) and (order.kind == "seek" or commit.progress.is_finished(order.offset)):
+                    remove_order(self._run_dir, partition.id, order)
+                    partition.order = None
         for error in errors.values():
             if error.code() == KafkaError.OFFSET_METADATA_TOO_LARGE:
                 self._offsets_only = True

@@ -5,6 +5,7 @@ No record starts later than a slice after a poll, so commits, rebalances and a s
 
 import time
 
+from kafkasup.shared.board import FAILED, PROCESSED
 from kafkasup.worker.dispatcher import SHORT_WAIT_S, SLICE_S, Dispatcher
 from kafkasup.worker.partition import Partition
 from kafkasup.worker.runtime import Runtime
@@ -27,14 +28,18 @@ class Inline(Dispatcher):
             if partition.backlog.records and not self._may_run_straight(partition.window):
                 self._feed(partition, started)
         due = sorted(filter(self._has_work, partitions), key=lambda each: each.served_at)
-        is_held_up = False
+        is_held_up, row = False, self._seat.row
         for partition in due:
             now = time.monotonic()
             if now > started + SLICE_S or self._runtime.shutdown.requested:
                 break
-            partition.served_at = now
             run = self._run_scheduled if partition.window.ready else self._run_straight
-            is_held_up |= not run(partition, now + SLICE_S / len(due))
+            calls = row[PROCESSED] + row[FAILED]
+            allowed = run(partition, now + SLICE_S / len(due))
+            is_held_up |= not allowed
+            # One that a rate limit turned away keeps its place.
+            if allowed or row[PROCESSED] + row[FAILED] > calls:
+                partition.served_at = now
         now = time.monotonic()
         wait_s = self._release_waiting(partitions, now)
         has_more = any(map(self._has_work, partitions))

@@ -1,6 +1,5 @@
 """The crash journal: the file that holds one assignment's ledger, named by that assignment's token."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from kafkasup.shared.deaths import death_path, read_death
@@ -15,14 +14,18 @@ _STAMP = int.from_bytes(b"ksjourn1", "little")
 
 
 def recover(run_dir: RunDir, partition: PartitionId, commit: Commit) -> Commit:
-    """The broker's last commit, plus what happened to its assignment afterwards, if that ran from here."""
+    """The broker's last commit, plus what happened to its assignment afterwards, if that ran from here.
+
+    It may have more suspects than a commit can carry.
+    """
     words = read_words(_folder(run_dir, partition) / f"{commit.token:016x}", _STAMP, FIRST_CELL)
     if words is None:
         return commit
     progress = commit.progress.merged(read_progress(words)).trimmed()
     death = read_death(run_dir, commit.token)
     suspects = commit.suspects if death is None else after_death(commit.suspects, death)
-    return make_commit(commit.token, commit.topic_id, progress, suspects)
+    unfinished = tuple(each for each in suspects if not progress.is_finished(each.offset))
+    return Commit(commit.token, commit.topic_id, progress, unfinished)
 
 
 def commit_journals(member: Member, run_dir: RunDir, partitions: list[PartitionId]) -> None:
@@ -32,7 +35,8 @@ def commit_journals(member: Member, run_dir: RunDir, partitions: list[PartitionI
     for which, (_, commit) in member.committed(with_journal, 2).items() if with_journal else ():
         if commit is not None and (later := recover(run_dir, which, commit)) != commit:
             # Under a new token, or the next owner would count the same death again.
-            offsets[which] = later.progress.commit_point, encode(replace(later, token=new_token()))
+            fitting = make_commit(new_token(), later.topic_id, later.progress, later.suspects)
+            offsets[which] = later.progress.commit_point, encode(fitting)
     if offsets:
         member.commit(offsets)
 

@@ -23,7 +23,7 @@ HOLES_BYTES = 2600
 """What the holes may take. With the rest, in base64, that stays within the broker's 4,095 characters."""
 _SUSPECTS_BYTES = 420
 MOVED = 0
-"""The token of a commit that an operator chose. A store follows such a one, and otherwise its own offset counts."""
+"""The token of a commit that moves a partition on purpose. A store follows it; otherwise its own offset counts."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,6 @@ def new_token() -> int:
 
 
 def moved_to(offset: int, topic_id: int) -> str:
-    """What `kafkasup seek` commits for a stopped group."""
     return encode(Commit(MOVED, topic_id, Progress(offset)))
 
 
@@ -51,8 +50,9 @@ def make_commit(token: int, topic_id: int, progress: Progress, suspects: Iterabl
     kept, room = [], _SUSPECTS_BYTES
     for suspect in sorted(suspects, key=lambda each: (-each.charges, each.offset)):
         if not progress.is_finished(suspect.offset):
-            room -= len(_encoded(suspect, progress.commit_point))
-            kept += [suspect] if room >= 0 else []
+            if (room := room - len(_encoded(suspect, progress.commit_point))) < 0:
+                break
+            kept.append(suspect)
     return Commit(token, topic_id, progress, tuple(sorted(kept)))
 
 

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field
 
+from kafkasup.shared.orders import Order
 from kafkasup.worker.backlog import Backlog
 from kafkasup.worker.budget import Load
 from kafkasup.worker.journal import Journal
 from kafkasup.worker.member import PartitionId
-from kafkasup.worker.metadata import Commit, make_commit, new_token
+from kafkasup.worker.metadata import MOVED, Commit, make_commit, new_token
 from kafkasup.worker.progress import Progress
 from kafkasup.worker.scheduler import Window
 from kafkasup.worker.stretch import Stretch
@@ -42,21 +43,22 @@ class Partition:
     queued: int = 0
     """How many records have been put in the backlog so far."""
     finished_at_commit: int = 0
-    is_moved: bool = False
-    """It starts where `kafkasup seek` said, and that order stands until the broker has the commit."""
-    _after_cut: Commit | None = None
+    order: Order | None = None
+    """An operator's, which this assignment carries out. It stands until the broker has the result."""
+    _cut: tuple[int, int] | None = None
 
     def cut_back(self, offset: int) -> None:
         """The log lost its records from `offset` on, and new ones will get those offsets."""
-        start = min(offset, self.window.ledger.progress().commit_point)
         # The new token voids the journal, which lists them as finished.
-        self._after_cut = Commit(new_token(), self.topic_id, Progress(start))
+        self._cut = offset, new_token()
 
     def next_commit(self) -> Commit:
-        if self._after_cut is not None:
-            return self._after_cut
         window = self.window
         progress = window.ledger.progress()
+        if self._cut is not None:
+            offset, token = self._cut
+            start = min(offset, progress.commit_point)
+            return Commit(MOVED if start == offset else token, self.topic_id, Progress(start))
         if window.suspects:
             window.suspects = {at: case for at, case in window.suspects.items() if not progress.is_finished(at)}
         suspects = (case.suspect for case in window.suspects.values() if case.suspect)

@@ -86,6 +86,8 @@ def _intercepting(call: Call, interceptors: list[Interceptor], on_drop: Callable
                 result = interceptor.on_record(record)
                 if not (result is None or result is DROP or isinstance(result, Record)):
                     raise TypeError(f"It returned a {type(result).__name__}, not a Record, DROP or None.")
+                if isinstance(result, Record) and _origin(result) != _origin(record):
+                    raise TypeError("It returned another record. Change this one with record.replace().")
             except Exception as error:
                 text = f"{type(interceptor).__name__}.on_record failed on {record!r}, and is passed over."
                 _log.write(text, error, time.monotonic())
@@ -97,6 +99,10 @@ def _intercepting(call: Call, interceptors: list[Interceptor], on_drop: Callable
         return call(record)
 
     return intercept_and_call
+
+
+def _origin(record: Record) -> tuple[str, int, int]:
+    return record.topic, record.partition, record.offset
 
 
 def _intercepting_batch(call: Call, interceptors: list[Interceptor]) -> Call:

@@ -15,8 +15,8 @@ from loguru import logger
 from kafkasup.shared.board import Board, Report, stacks_path
 from kafkasup.shared.client_settings import max_poll_interval_s
 from kafkasup.shared.errors import EXIT_CRASHED, EXIT_DRAIN_MISSED, EXIT_MISCONFIGURED, Misconfigured
+from kafkasup.shared.orders import ordered_partitions
 from kafkasup.shared.rundir import RunDir
-from kafkasup.shared.seeks import pending_seeks
 from kafkasup.shared.settings import Settings
 from kafkasup.worker.client_check import check_with_client
 from kafkasup.worker.cluster import Cluster
@@ -134,7 +134,7 @@ class _Worker:
                     return
                 self._runtime.board.beat(time.monotonic_ns())
                 self._runtime.board.publish(self._report())
-                self._runtime.seeks = pending_seeks(self._runtime.run_dir)
+                self._runtime.ordered = ordered_partitions(self._runtime.run_dir)
                 self._end_if_a_consumer_is_stuck()
                 thread.join(_TICK_S)
 

@@ -12,6 +12,7 @@ class Quarantine:
         self._inside: dict[int, tuple[int, float]] = {}
         """Threads that run one: the company it may have, and until when the others stand still."""
         self._busy_since: float | None = None
+        self._pruned_at = float("-inf")
 
     @property
     def is_active(self) -> bool:
@@ -19,15 +20,18 @@ class Quarantine:
 
     def may_start(self, thread: int, suspect: Suspect | None, *, others_busy: bool, now: float) -> bool:
         """If not, ask again soon. If so, call `ended` afterwards."""
-        self._waiting = {other: at for other, at in self._waiting.items() if now - at < _ASKS_AGAIN_WITHIN_S}
-        self._inside = {other: terms for other, terms in self._inside.items() if now < terms[1]}
+        # Not on each call, because thousands of tasks may be asking.
+        if now - self._pruned_at > 0.01:
+            self._pruned_at = now
+            self._waiting = {other: at for other, at in self._waiting.items() if now - at < _ASKS_AGAIN_WITHIN_S}
+            self._inside = {other: terms for other, terms in self._inside.items() if now < terms[1]}
         if not self._waiting:
             self._busy_since = None
         if suspect is None or not suspect.crowd:
             return not self.is_active
         self._waiting[thread] = now
         if self._inside:
-            if len(self._inside) >= min(suspect.company, *(company for company, _ in self._inside.values())):
+            if len(self._inside) >= suspect.company or len(self._inside) >= min(self._inside.values())[0]:
                 return False
         elif others_busy:
             self._busy_since = now if self._busy_since is None else self._busy_since

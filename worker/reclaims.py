@@ -4,7 +4,7 @@ import time
 
 from loguru import logger
 
-from kafkasup.shared.seeks import read_seek
+from kafkasup.shared.orders import read_order
 from kafkasup.worker.claims import Claims
 from kafkasup.worker.commits import Commits
 from kafkasup.worker.hand_over import HandOver
@@ -39,10 +39,11 @@ class Reclaims:
 
     def tick(self, held: dict[PartitionId, Partition]) -> None:
         runtime = self._runtime
-        for partition in filter(None, map(held.get, runtime.seeks)):
-            is_idle = not (partition.is_moved or partition.window.closed)
-            if is_idle and read_seek(runtime.run_dir, runtime.settings.group, partition.id) is not None:
-                self.begin(partition, "an operator moves it")
+        for partition in filter(None, map(held.get, runtime.ordered)):
+            order = read_order(runtime.run_dir, runtime.settings.group, partition.id)
+            if order is not None and order != partition.order:
+                self.begin(partition, f"kafkasup {order.kind} has an order for it")
+            self._commits.hurry(within_s=0.2)
         if not self._ending or self._commits.in_flight:
             return
         self._ending = [each for each in self._ending if held.get(each.id) is each]

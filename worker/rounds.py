@@ -1,13 +1,15 @@
 """The synchronous commit modes: records are let in by rounds, and a round starts once the last is committed.
 
 The commit itself is sent like any other, so polling goes on while the broker is slow. A record that waits for its next
-attempt does not keep a round open, or it would stop other partitions.
+attempt stops its own partition, but keeps no round open for the others.
 """
+
+import math
 
 from kafkasup.shared.client_settings import batch_records
 from kafkasup.shared.settings import Settings
 from kafkasup.worker.commits import Commits
-from kafkasup.worker.dispatcher import IDLE_WAIT_S
+from kafkasup.worker.dispatcher import IDLE_WAIT_S, SHORT_WAIT_S
 from kafkasup.worker.partition import Partition
 from kafkasup.worker.router import Router
 
@@ -20,6 +22,8 @@ class Rounds:
         self._router = router
         self._commits = commits
         self._records = 1 if settings.commit_mode == "record" else batch_records(settings)
+        # A partition that is slowed must not keep a round open for long.
+        self._share = math.ceil((settings.partition_rate_limit or 10 * self._records) / 10)
         self._spans_partitions = settings.commit_mode == "batch"
         # In scheme 2 each partition has rounds of its own, or a pool would run one record at a time.
         self._is_shared = self._spans_partitions or settings.scheme == 1
@@ -37,16 +41,19 @@ class Rounds:
         held = busy | uncommitted
         if not (held and self._is_shared):
             self._unsettled = held | {each for each in resting if each.window.unfinished}
-            self._begin([each for each in partitions if each.backlog.records and each not in held], now)
-        return _POLL_S if self._unsettled else IDLE_WAIT_S
+            waiting = [each for each in partitions if each.backlog.records and each not in self._unsettled]
+            held |= self._begin(waiting, now)
+        return _POLL_S if held else 4 * SHORT_WAIT_S if self._unsettled else IDLE_WAIT_S
 
-    def _begin(self, waiting: list[Partition], now: float) -> None:
+    def _begin(self, waiting: list[Partition], now: float) -> set[Partition]:
         self._began = {each: self._began.get(each, 0.0) for each in waiting}
-        left = self._records
+        left, begun = self._records, set()
         for partition in sorted(waiting, key=self._began.__getitem__):
-            if count := self._router.of(partition).admit(partition, left, now):
-                self._unsettled.add(partition)
+            if count := self._router.of(partition).admit(partition, min(left, self._share), now):
+                begun.add(partition)
                 self._began[partition] = now
                 left -= count if self._spans_partitions else 0
                 if left <= 0 or (self._is_shared and not self._spans_partitions):
-                    return
+                    break
+        self._unsettled |= begun
+        return begun

@@ -54,9 +54,9 @@ class Routes(Subscription):
         super().__init__([*filter(self.covers, names), *filter(is_pattern, self._only or terms)], settings)
         if not self.terms and settings.own_set is not None:
             raise Misconfigured(f"No topic is left for set {settings.own_set.name}. Remove it, or name its topics.")
-        for name in names if settings.sets else ():
-            if self._set_of(name) is None:
-                raise Misconfigured(f"No set reads topic {name}. Name it in one, or add a set with no topics.")
+        for term in terms if settings.sets else ():
+            if not self._may_be_in_a_set(term):
+                raise Misconfigured(f"No set reads topic {term}. Name it in one, or add a set with no topics.")
         for topic in self.terms if settings.on_failure == "dead-letter" else ():
             target = settings.dead_letter_topic_of(topic)
             if target == topic or (len(target) > 249 and not is_pattern(topic)):
@@ -80,8 +80,10 @@ class Routes(Subscription):
         """The routes that may get records in this worker."""
         routes = {self[name] for name in self.names}
         if self.patterns:
-            routes |= {route for term, route in self._by_term.items() if is_pattern(term)}
-            routes |= set() if self._for_others is None else {self._for_others}
+            foreign = {term for each in self._settings.sets if each != self._settings.own_set for term in each.topics}
+            routes |= {route for term, route in self._by_term.items() if is_pattern(term) and term not in foreign}
+            if self._for_others is not None and any(map(is_pattern, self._settings.topics)):
+                routes.add(self._for_others)
         return sorted(routes)
 
     def _add(self, term: str, route: int, handlers: list[Handler]) -> None:
@@ -108,5 +110,14 @@ class Routes(Subscription):
     def _set_of(self, topic: str) -> TopicSet | None:
         sets = self._settings.sets
         named = [each for each in sets if topic in each.topics]
+        # A set that names a handler's pattern gets all of that handler's topics.
+        term = topic if topic in self._by_term else next((t for t in self._by_term if self._is_among([t], topic)), "")
+        by_handler = [each for each in sets if term in each.topics]
         matching = [each for each in sets if self._is_among(each.topics, topic)]
-        return next(iter(named or matching or [each for each in sets if not each.topics]), None)
+        return next(iter(named or by_handler or matching or [each for each in sets if not each.topics]), None)
+
+    def _may_be_in_a_set(self, term: str) -> bool:
+        """Two patterns cannot be compared, so one that is no handler's gets the benefit of the doubt."""
+        of_sets = [each for chosen in self._settings.sets for each in chosen.topics]
+        may_overlap = (each not in self._by_term if is_pattern(each) else matches([term], each) for each in of_sets)
+        return self._set_of(term) is not None or (is_pattern(term) and any(may_overlap))

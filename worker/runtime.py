@@ -37,8 +37,8 @@ class Runtime:
     """By member id: when each open consumer last began a turn of its loop."""
     counts: Counter[str] = field(default_factory=Counter)
     commit_requests: CommitRequests = field(default_factory=CommitRequests)
-    seeks: frozenset[PartitionId] = frozenset()
-    """The partitions that `kafkasup seek` has left an order for. The main thread keeps it fresh."""
+    ordered: frozenset[PartitionId] = frozenset()
+    """The partitions that an operator has left an order for. The main thread keeps it fresh."""
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def count(self, name: str, more: int = 1) -> None:

@@ -101,6 +101,7 @@ class Tasks(Dispatcher):
 
     async def _run_some(self, seat: Seat, task: asyncio.Task[Any]) -> None:
         scheduler, triage, row, shutdown = self._scheduler, self._triage, seat.row, self._runtime.shutdown
+        argument: Any
         for _ in range(_CALLS_BETWEEN_YIELDS):
             with self._lock:
                 job = scheduler.take()
@@ -109,6 +110,7 @@ class Tasks(Dispatcher):
                 self._sleepers.append(bell := self._loop.create_future())
                 if scheduler.turns and not self._is_throttled:
                     self._ring()
+                argument = result = None  # Or an idle task would keep its last payload in memory.
                 await bell
                 return
             if self._sleepers and scheduler.turns:

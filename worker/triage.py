@@ -10,7 +10,7 @@ from loguru import logger
 from kafkasup.shared.backoff import backoff
 from kafkasup.shared.board import BEYOND, RUNNING
 from kafkasup.worker.breaker import Breaker, Verdict
-from kafkasup.worker.case import Case, Failure
+from kafkasup.worker.case import SKIPPED, Case, Failure
 from kafkasup.worker.dead_letters import DeadLetters
 from kafkasup.worker.failure_log import FailureLog
 from kafkasup.worker.letter import letter_headers
@@ -140,7 +140,9 @@ class Triage:
         """Calls `then`, perhaps from another thread: with None if the job is finished, or with when to try again."""
         runtime, settings = self._runtime, self._settings
         outcome = f"{_place(job)} after {job.attempt} attempts, the last with {failure.kind}"
-        if settings.on_failure == "skip":
+        if failure.kind == SKIPPED:
+            outcome = f"{_place(job)}, which an operator skipped,"
+        elif settings.on_failure == "skip":
             logger.error("Skipped {}.", outcome)
             runtime.count("skipped")
             then(None)

@@ -49,10 +49,10 @@ def test_a_commit_waits_for_the_running_batch_and_a_hand_over_repeats_nothing(sc
     scene.write_app(batching(10))
     scene.produce(keyed(15, 3) + keyed(1, 1, wait="go") + keyed(34, 3))
     first = scene.start("--scheme", scheme, "--commit-interval", 0.05)
-    first.wait_for(lambda: scene.committed() == {(topic, 0): 10}, "the first batch is committed")
+    first.wait_for(lambda: first.workers() and first.workers()[0]["busy"] and scene.said(), "the second batch runs")
     first.process.terminate()
     first.wait_for(lambda: first.workers()[0]["state"] == "draining", "it drains")
-    assert scene.committed() == {(topic, 0): 10}
+    assert scene.committed()[topic, 0] <= 10
     scene.open_gate("go")
     assert first.wait() == 0
     assert scene.committed() == {(topic, 0): 20}

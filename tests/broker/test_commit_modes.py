@@ -20,7 +20,7 @@ TELLING = """
 def test_a_sync_mode_never_runs_further_ahead_of_the_broker_than_its_unit(scene, scheme, mode, most):
     scene.topic(3)
     scene.write_app(TELLING)
-    scene.produce(keyed(150, 30))
+    scene.produce(keyed(1, 1, fail=2) + keyed(150, 30))
     threads = 1 if scheme == 1 else 4
     scene.start("--scheme", scheme, "--threads", threads, "--commit-mode", mode, "-Xmax.poll.records=10", *NEVER)
     scene.assert_promises()
@@ -32,7 +32,8 @@ def test_a_sync_mode_never_runs_further_ahead_of_the_broker_than_its_unit(scene,
             uncommitted.add((partition, offset))
             own = [each for each in uncommitted if each[0] == partition or mode == "batch" or scheme == 1]
             peak = max(peak, len(own))
-    assert peak == most
+    # The round of the record that is tried again stays open beside the next.
+    assert most <= peak <= most * (1 if scheme == 2 and mode != "batch" else 2)
 
 
 def test_commit_every_leaves_fewer_than_that_uncommitted(scene, scheme):

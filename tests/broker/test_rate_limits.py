@@ -3,6 +3,7 @@
 from bisect import bisect_right
 
 from tests.support.scene import keyed
+from tests.support.waiting import wait_until
 
 SLACK_S = 0.5
 """The catching up that a limit allows, and the time between a record's turn and its handler's note."""
@@ -20,6 +21,14 @@ def test_the_hosts_limit_holds_over_all_workers(scene, scheme):
     scene.produce(keyed(600, 100))
     scene.assert_promises()
     assert most_in_any_second(scene.history.runs()) <= 200 * (1 + SLACK_S)
+
+
+def test_the_partitions_of_one_consumer_share_the_hosts_limit(scene, scheme):
+    scene.topic(3)
+    scene.produce([{"partition": n % 3} for n in range(1800)])
+    scene.start("--scheme", scheme, "--threads", 1, "--rate-limit", 100)
+    wait_until(lambda: len(scene.history.runs()) >= 200, "some have run")
+    assert {run.partition for run in scene.history.runs()[100:200]} == {0, 1, 2}
 
 
 def test_a_hot_partition_is_tamed_and_the_others_go_on(scene, scheme):

@@ -69,7 +69,7 @@ def test_sets_share_out_a_thousand_partitions(scene):
     scene.assert_promises()
     shares = lambda: [
         (each["set"], {t: len(p) for t, p in each["partitions"].items()}) for each in supervisor.workers()
-    ]  # noqa: E731
+    ]
     supervisor.wait_for(lambda: shares() == [("wide", {wide: 500})] * 2 + [("rest", {narrow: 2})], "an even spread")
     assert supervisor.stop() == 0
     scene.assert_promises()

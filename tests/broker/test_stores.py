@@ -8,6 +8,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import psutil
 import psycopg
 import pytest
 
@@ -106,6 +107,35 @@ def test_a_stale_owner_is_fenced_and_the_true_one_claims_again(scene, bank):
     bank.assert_exact()
     assert "its store has another owner's token" in supervisor.log()
     assert scene.dead_letters() == {}
+
+
+@on("postgres offsets")
+def test_an_owner_that_was_frozen_in_its_claim_cannot_move_the_table_back(scene, bank):
+    topic = scene.topic(1)
+    with (scene.folder / "app.py").open("a") as app:
+        app.write("""
+import signal
+claim = OffsetTable.claim
+def claim_after_a_freeze(self, assignment):
+    if os.environ.pop("FREEZE", None):
+        os.kill(os.getpid(), signal.SIGSTOP)
+    return claim(self, assignment)
+OffsetTable.claim = claim_after_a_freeze
+""")
+    bank.pay(5)
+    where = "-b", scene.kafka.broker.address, "-g", scene.group, "-t", topic
+    assert scene.command("seek", "--to", 0, "--yes", *where).returncode == 0
+    stale = scene.start("-Xsession.timeout.ms=2000", env=bank.env | {"FREEZE": "1"})
+    worker = psutil.Process(stale.wait_for(stale.workers, "it starts")[0]["pid"])
+    wait_until(lambda: worker.status() == psutil.STATUS_STOPPED, "it freezes")
+    bank.start(host="b")
+    bank.pay(5)
+    bank.assert_exact()
+    token = bank.sql("SELECT token FROM kafkasup_partitions")
+    worker.resume()
+    wait_until(lambda: bank.sql("SELECT token FROM kafkasup_partitions") != token, "it goes on with its claim")
+    bank.pay(5)
+    bank.assert_exact()
 
 
 @on("postgres offsets", "postgres ids")

@@ -17,7 +17,7 @@ APP = "from kafkasup import App\napp = App()\n@app.handler('orders')\ndef charge
         (APP, ["--cpus", "99999"], "this process may use only"),
         (APP, ["--run-dir", "app.py/run"], "cannot be used"),
         (APP, ["-X", "sesion.timeout.ms=9000"], "Did you mean 'session.timeout.ms'?"),
-        (APP, ["-X", "key.deserializer=com.example.Avro"], "is Java's and has no equivalent. A handler gets bytes"),
+        (APP, ["-X", "key.deserializer=com.example.Avro"], "is Java's and has no equivalent. Keys are bytes"),
         (APP, ["-X", "isolation.level=dirty"], 'Invalid value "dirty" for configuration property "isolation.level"'),
         (APP, ["-X", "partition.assignment.strategy=org.example.Mine"], "The assignors are cooperative-sticky"),
         (APP, ["apps:app"], "Did you mean 'app'?"),

@@ -39,6 +39,14 @@ def test_each_topic_is_read_by_one_set(load):
     assert [own.scheme for own in settings.of_each_set()] == [2, 1, 2]
 
 
+def test_a_set_runs_no_handler_whose_pattern_another_set_names_and_no_pattern_goes_unread(load):
+    settings = load('[sets.one]\ntopics = "^ab"\n[sets.two]\ntopics = "^a"')
+    one, two = (routes(own, ["^a"], ["^ab"]) for own in settings.of_each_set())
+    assert (one.in_use(), one.covers("abc"), two.in_use(), two.covers("abc")) == ([1], False, [0], True)
+    with pytest.raises(Misconfigured, match=r"No set reads topic \^c"):
+        routes(settings.of_each_set()[0], ["^a"], ["^ab"], ["^c"])
+
+
 def test_sets_with_no_number_share_the_workers_that_are_left(load):
     settings = load('[sets.a]\ntopics = "a"\nprocs = 3\n[sets.b]\ntopics = "b"\n[sets.c]', procs="8")
     assert [own.procs for own in plan_sets(settings)] == [3, 3, 2]
@@ -54,6 +62,7 @@ def test_sets_with_no_number_share_the_workers_that_are_left(load):
         ("[sets.a]\nthreds = 2", "Did you mean 'threads'?"),
         ("[sets.a]\n[sets.b]", "would both read the topics that no set names"),
         ('[sets.a]\ntopics = "a"', "No set reads topic b"),
+        ('topics = "a,c"\n[sets.a]\ntopics = "a,b"', "No set reads topic c"),
         ('[sets.a]\ntopics = "a,b"\n[sets.rest]', "No topic is left for set rest"),
         ("procs = 1\n[sets.a]\nprocs = 2", "the sets come to 2 workers"),
     ],

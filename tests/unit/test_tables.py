@@ -39,21 +39,25 @@ def mark(store, assignment, *offsets):
 
 
 def test_a_record_is_fresh_once_and_only_for_the_last_owner(store):
-    assert store.claim(OWNER, None) is None
+    assert store.claim(OWNER) is None
     assert mark(store, OWNER, 0, 1) == [0, 1]
-    assert store.claim(SUCCESSOR, None) == (2 if store.keeps_offsets else None)
+    assert store.claim(SUCCESSOR) == (2 if store.keeps_offsets else None)
     with pytest.raises(Fenced):
         mark(store, OWNER, 2)
     assert mark(store, SUCCESSOR, 1, 2) == [2]
 
 
-def test_the_offset_of_a_topic_that_was_made_again_does_not_count(connect):
+def test_only_the_owner_moves_an_offset_and_it_does_not_count_for_a_topic_made_again(connect):
     with closing(OffsetTable(connect)) as store:
-        assert store.claim(OWNER, 5) == 5
-        assert store.claim(replace(SUCCESSOR, topic_id=3), None) is None
+        store.claim(OWNER)
+        store.move(OWNER, 5)
+        assert store.claim(SUCCESSOR) == 5
+        with pytest.raises(Fenced):
+            store.move(OWNER, 0)
+        assert store.claim(replace(SUCCESSOR, topic_id=3)) is None
 
 
-@pytest.mark.parametrize("mistake", ["raises", "commits and raises", "swallows a failed transaction"])
+@pytest.mark.parametrize("mistake", ["raises", "commits and raises", "swallows a failed transaction", "rolls back"])
 def test_a_handlers_mistake_never_marks_its_record_as_done(store, mistake):
     app = App()
 
@@ -67,7 +71,7 @@ def test_a_handlers_mistake_never_marks_its_record_as_done(store, mistake):
         elif record.attempt == 1:
             if mistake.startswith("commits"):
                 db.commit()
-            raise ValueError
+            raise psycopg.Rollback if mistake == "rolls back" else ValueError
         else:
             db.execute("CREATE TABLE done (n INTEGER)")
 
@@ -81,7 +85,7 @@ def test_ids_are_pruned_once_they_are_older_than_keep(connect, monkeypatch):
         return closing(IdTable(connect, id=lambda record: record.offset, keep=timedelta(hours=1)))
 
     with new_store() as store:
-        store.claim(OWNER, None)
+        store.claim(OWNER)
         mark(store, OWNER, 0)
     now = time.time()
     for later_s, fresh in (3500, []), (3700, [0]):

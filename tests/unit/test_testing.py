@@ -65,7 +65,7 @@ def test_the_chain_changes_drops_and_survives_a_broken_link():
 
     class Broken(Interceptor):
         def on_record(self, record):
-            return 1 / record.offset
+            return Record() if record.offset == 3 else 1 / record.offset
 
         def close(self):
             said.append("closed")

@@ -1,0 +1,50 @@
+"""What `kafkasup seek` and `skip` leave for a partition's owner, who removes it once the broker has the result.
+
+They are files, so that they outlive a process that keeps dying.
+"""
+
+import time
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from kafkasup.shared.rundir import RunDir, write_whole
+
+
+class Order(msgspec.Struct, frozen=True):
+    kind: Literal["seek", "skip"]
+    group: str
+    offset: int
+    expires_at: float
+    """In case the command is killed: a partition that comes back from another host next week must not move."""
+    reason: str = ""
+    """For a skipped record's dead letter."""
+    version: int = 1
+
+
+def leave_order(run_dir: RunDir, partition: tuple[str, int], order: Order) -> None:
+    write_whole(_path(run_dir, partition), msgspec.json.encode(order))
+
+
+def read_order(run_dir: RunDir, group: str, partition: tuple[str, int]) -> Order | None:
+    try:
+        order = msgspec.json.decode(_path(run_dir, partition).read_bytes(), type=Order)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return None
+    return order if order.group == group and time.time() < order.expires_at else None
+
+
+def remove_order(run_dir: RunDir, partition: tuple[str, int], order: Order) -> None:
+    """Unless another has taken its place."""
+    if read_order(run_dir, order.group, partition) in (order, None):
+        _path(run_dir, partition).unlink(missing_ok=True)
+
+
+def ordered_partitions(run_dir: RunDir) -> frozenset[tuple[str, int]]:
+    names = (path.name.rpartition("-") for path in run_dir.orders.glob("*"))
+    return frozenset((topic, int(number)) for topic, _, number in names if number.isdecimal())
+
+
+def _path(run_dir: RunDir, partition: tuple[str, int]) -> Path:
+    return run_dir.orders / f"{partition[0]}-{partition[1]}"

@@ -1,0 +1,41 @@
+"""A command's side of the orders that it leaves for running workers."""
+
+import time
+from collections.abc import Callable
+from typing import Any, Literal
+
+from kafkasup.shared.errors import Trouble
+from kafkasup.shared.orders import Order, leave_order, ordered_partitions, remove_order
+from kafkasup.shared.rundir import RunDir
+
+_PATIENCE_S = 15
+"""Past drain_timeout, for the workers to stop the partitions and claim them again."""
+
+
+def have_carried_out(
+    run_dir: RunDir,
+    status: dict[str, Any],
+    kind: Literal["seek", "skip"],
+    offsets: dict[tuple[str, int], int],
+    reason: str = "",
+    meanwhile: Callable[[], object] = lambda: None,
+) -> None:
+    """Raises Trouble if that takes too long. What is left is withdrawn."""
+    within_s = status["drain_timeout"] + _PATIENCE_S
+    orders = {which: Order(kind, status["group"], at, time.time() + within_s, reason) for which, at in offsets.items()}
+    deadline = time.monotonic() + within_s
+    try:
+        for which, order in orders.items():
+            leave_order(run_dir, which, order)
+        while (left := ordered_partitions(run_dir) & orders.keys()) and time.monotonic() < deadline:
+            meanwhile()
+            time.sleep(0.05)
+    finally:
+        for which, order in orders.items():
+            remove_order(run_dir, which, order)
+    if left:
+        names = ", ".join(f"{topic}[{number}]" for topic, number in sorted(left))
+        raise Trouble(
+            f"The {kind} of {names} was not done within {within_s:g} s, and is withdrawn; "
+            f"{len(orders) - len(left)} others were done. kafkasup status may say what stands in the way."
+        )
