@@ -67,9 +67,10 @@ def test_sets_share_out_a_thousand_partitions(scene):
     scene.produce(keyed(100, 10), narrow)
     supervisor = scene.start_with([], scene.folder / ".kafkasup")
     scene.assert_promises()
-    shares = lambda: [
-        (each["set"], {t: len(p) for t, p in each["partitions"].items()}) for each in supervisor.workers()
-    ]
+
+    def shares():
+        return [(each["set"], {t: len(p) for t, p in each["partitions"].items()}) for each in supervisor.workers()]
+
     supervisor.wait_for(lambda: shares() == [("wide", {wide: 500})] * 2 + [("rest", {narrow: 2})], "an even spread")
     assert supervisor.stop() == 0
     scene.assert_promises()
