@@ -4,6 +4,7 @@ Each process has its own files and each word has one writer, so there is no lock
 """
 
 import os
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +13,7 @@ import msgspec
 
 from kafkasup.shared.mapped import FIRST_WORD, MappedWords, read_words
 from kafkasup.shared.rundir import RunDir, write_whole
+from kafkasup.shared.timings import Timings
 
 _STAMP = int.from_bytes(b"ksboard1", "little")
 _HEADER_WORDS = 8
@@ -27,10 +29,20 @@ BEYOND is how far past that offset a batch reaches."""
 class Report(msgspec.Struct):
     state: str = "starting"
     has_joined: bool = False
+    is_cut_off: bool = False
+    """From the brokers, or from one of its topics."""
     partitions: dict[str, list[int]] = msgspec.field(default_factory=dict)
     topics: dict[str, int] = msgspec.field(default_factory=dict)
     """All that it subscribes to, with their numbers of partitions. 0 for one that has not been seen."""
     counts: dict[str, int] = msgspec.field(default_factory=dict)
+    timings: dict[str, Timings] = msgspec.field(default_factory=dict)
+    """By the handler's name."""
+    threads: int = 0
+    """An async handler's tasks count too."""
+    load: float = 0.0
+    """How much of its busiest pool, or of one CPU, it has lately used."""
+    queued_records: int = 0
+    queued_bytes: int = 0
     problems: list[str] = msgspec.field(default_factory=list)
     refusal: str = ""
     """Why the worker exits with the code for wrong settings."""
@@ -92,6 +104,20 @@ class Reading:
 def stacks_path(run_dir: RunDir, pid: int) -> Path:
     """Where the process dumps its threads' stacks, on SIGUSR1 or when it crashes."""
     return run_dir.boards / f"{pid}.stacks"
+
+
+def take_dump(run_dir: RunDir, pid: int) -> list[tuple[str, str]]:
+    """Whatever it has dumped since the last call: whose stack, and the frames. Equal stacks share an entry."""
+    path = stacks_path(run_dir, pid)
+    if not path.exists() or not (dump := path.read_text(errors="replace")):
+        return []
+    path.write_text("")
+    blocks = (block.strip().partition("\n") for block in dump.split("\n\n"))
+    stacks = Counter((title.startswith("Current"), frames) for title, _, frames in blocks if frames)
+    return [
+        ("the thread that took the signal" if is_current else f"{count} of its threads", frames)
+        for (is_current, frames), count in stacks.items()
+    ]
 
 
 def read_board(run_dir: RunDir, pid: int) -> Reading:

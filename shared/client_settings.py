@@ -9,6 +9,8 @@ from kafkasup.shared.errors import Misconfigured
 from kafkasup.shared.settings import Settings
 
 DEFAULT_HANDLER_TIMEOUT_S = 240
+POLL_MARGIN = 1.5
+"""In scheme 1: max.poll.interval.ms as a multiple of the longest call."""
 
 _COMMITS = "kafkasup commits a record only once it is finished. Set the pace with commit_interval or commit_mode."
 _OURS = {
@@ -61,12 +63,12 @@ def batch_records(settings: Settings) -> int:
 
 
 def max_poll_interval_s(settings: Settings) -> float:
-    needed_s = 1.25 * (settings.handler_timeout or 0) if settings.scheme == 1 else 0
+    needed_s = POLL_MARGIN * (settings.handler_timeout or DEFAULT_HANDLER_TIMEOUT_S) if settings.scheme == 1 else 0
     return _number(settings, "max.poll.interval.ms", round(min(max(300, needed_s), 86400) * 1000)) / 1000
 
 
 def handler_timeout_s(settings: Settings) -> float:
-    allowed_s = 0.8 * max_poll_interval_s(settings) if settings.scheme == 1 else float("inf")
+    allowed_s = max_poll_interval_s(settings) / POLL_MARGIN if settings.scheme == 1 else float("inf")
     return settings.handler_timeout or min(DEFAULT_HANDLER_TIMEOUT_S, allowed_s)
 
 

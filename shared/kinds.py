@@ -1,10 +1,10 @@
 """The sorts of value that settings take, and how each is read from text or TOML."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
@@ -65,12 +65,42 @@ def _broker(raw: str) -> str:
     return match[0]
 
 
-def _size(raw: Any) -> int:
-    match = re.fullmatch(r"(\d+) ?(?:([kmg])i?)?b?", str(raw).strip().lower())
-    size = int(match[1]) << 10 * " kmg".index(match[2] or " ") if match else 0
-    if not 1 << 20 <= size <= 16 << 30:
+def size(most_gb: int) -> Kind:
+    def parse(raw: Any) -> int:
+        match = re.fullmatch(r"(\d+) ?(?:([kmg])i?)?b?", str(raw).strip().lower())
+        parsed = int(match[1]) << 10 * " kmg".index(match[2] or " ") if match else 0
+        if not 1 << 20 <= parsed <= most_gb << 30:
+            raise ValueError(raw)
+        return parsed
+
+    return Kind("SIZE", f"a size from 1MB to {most_gb}GB, such as 128MB", parse)
+
+
+class Span(NamedTuple):
+    low: int
+    high: int
+
+
+def _procs(raw: Any) -> int | Span | Literal["auto"]:
+    if not (isinstance(raw, str) and ":" in raw):
+        return "auto" if raw == "auto" else int(WORKERS.parse(raw))
+    span = Span(*map(WORKERS.parse, raw.split(":")))
+    if span.low > span.high:
         raise ValueError(raw)
-    return size
+    return span
+
+
+class Address(NamedTuple):
+    host: str
+    """Empty for every interface."""
+    port: int
+
+
+def _address(raw: Any) -> Address:
+    match = re.fullmatch(r"(?:([\w.-]*)|\[([\w:.%]+)\]):(\d+)", str(raw).strip())
+    if not match or int(match[3]) > 65535:
+        raise ValueError(raw)
+    return Address(match[2] or match[1], int(match[3]))
 
 
 def parse_ranges(raw: Any) -> tuple[int, ...]:
@@ -82,6 +112,14 @@ def parse_ranges(raw: Any) -> tuple[int, ...]:
             raise ValueError(item)
         numbers.update(range(int(first), int(last or first) + 1))
     return tuple(sorted(numbers))
+
+
+def format_ranges(numbers: Sequence[int]) -> str:
+    """Ascending numbers in the kernel's notation, such as `0-3,8`."""
+    present = set(numbers)
+    firsts = [n for n in numbers if n - 1 not in present]
+    lasts = [n for n in numbers if n + 1 not in present]
+    return ",".join(str(a) if a == b else f"{a}-{b}" for a, b in zip(firsts, lasts, strict=True))
 
 
 def _topics(raw: Any) -> tuple[str, ...]:
@@ -97,14 +135,17 @@ RATE = Kind("N", "a number of records a second, from 0.001 up", _as(Annotated[fl
 APP = Kind("MODULE:NAME", "MODULE:NAME, such as app:app", _text(r"[\w.-]+:[\w.]+"))
 BROKERS = Kind("LIST", "HOST:PORT, or several with commas", _several(_broker))
 GROUP = Kind("ID", "a name of 1 to 255 characters", _text(r"[^\x00-\x1f]{1,255}"))
-PROCS = Kind(
+WORKERS = count(1, 1024)
+PROCS = Kind("N|auto|MIN:MAX", f"auto, {WORKERS.expects}, or a range such as 2:8", _procs)
+THREADS = Kind(
     "N|auto",
-    "auto or a whole number from 1 to 1024",
-    lambda raw: "auto" if raw == "auto" else count(1, 1024).parse(raw),
+    "auto or a whole number from 1 to 4096",
+    lambda raw: "auto" if raw == "auto" else count(1, 4096).parse(raw),
 )
+ADDRESS = Kind("HOST:PORT", "HOST:PORT, such as 127.0.0.1:9400, or :PORT for every interface", _address)
+CPU_TIME = Kind("CPUS", "a number of CPUs from 0.01 to 1024", _as(Annotated[float, msgspec.Meta(ge=0.01, le=1024)]))
 TEMPLATE = Kind("NAME", "a topic name, in which {topic} may stand", _text(r"([A-Za-z0-9._-]|\{topic\}){1,249}"))
 SCHEME = Kind("1|2", "1 or 2", count(1, 2).parse)
-SIZE = Kind("SIZE", "a size from 1MB to 16GB, such as 128MB", _size)
 CPUS = Kind("LIST", "a CPU list such as 0-3,8", parse_ranges)
 DIRECTORY = Kind("DIR", "a path", lambda raw: Path(_text(r"[^\x00]+")(raw)).expanduser())
 FILE = replace(DIRECTORY, metavar="FILE")

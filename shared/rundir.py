@@ -30,6 +30,7 @@ class RunDir:
         self.members = self.path / "members"
         self.locks = self.path / "locks"
         self.orders = self.path / "orders"
+        self.pauses = self.path / "pauses.json"
         self._identity = self.path / "identity.json"
 
     def acquire(self) -> int:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from kafkasup.shared import kinds
-from kafkasup.shared.kinds import Kind
+from kafkasup.shared.kinds import Address, Kind, Span
 
 Order = Literal["key", "partition", "none"]
 
@@ -53,10 +53,12 @@ class Settings:
     topics: tuple[str, ...] = _setting(
         [], kinds.TOPIC, "Topics for a handler that names none. If all name theirs, only these are read.", "-t"
     )
-    procs: int | Literal["auto"] = _setting(
-        "auto", kinds.PROCS, "Worker processes. auto follows the allowed CPUs and the cgroup's quota."
+    procs: int | Span | Literal["auto"] = _setting(
+        "auto", kinds.PROCS, "Worker processes. auto follows the allowed CPUs and quota, and MIN:MAX follows the lag."
     )
-    threads: int = _setting(4, kinds.count(1, 4096), "Handler threads in each worker.")
+    threads: int | Literal["auto"] = _setting(
+        4, kinds.THREADS, "Handler threads in each worker. auto finds the number by measuring."
+    )
     scheme: int = _setting(2, kinds.SCHEME, "1: a consumer for each thread. 2: fetch threads feed a pool.")
     fetchers: int = _setting(1, kinds.count(1, 3), "Fetch threads in each worker, in scheme 2.")
     order: Order = _setting(
@@ -81,6 +83,9 @@ class Settings:
     drain_timeout: float = _setting(
         30, kinds.seconds(0), "How long running handlers get to finish at a stop or a rebalance."
     )
+    reload_timeout: float = _setting(
+        60, kinds.seconds(0.1), "How long a worker's successor gets to import the app, and again to join the group."
+    )
     commit_interval: float = _setting(1, kinds.seconds(0.01), "The time between commits.")
     commit_every: int | None = _setting(
         None, kinds.count(1, 1_000_000_000), "Also commit whenever a consumer has finished this many records."
@@ -92,11 +97,16 @@ class Settings:
     )
     rate_limit: float | None = _setting(None, kinds.RATE, "The most records a second that start, on the whole host.")
     partition_rate_limit: float | None = _setting(None, kinds.RATE, "The same for each partition.")
-    buffer_bytes: int = _setting("128MB", kinds.SIZE, "Each worker's budget for prefetched and queued records.")
+    buffer_bytes: int = _setting("128MB", kinds.size(16), "Each worker's budget for prefetched and queued records.")
     buffer_records: int = _setting(100_000, kinds.count(1, 10_000_000), "The most records that a worker queues.")
+    max_memory: int | None = _setting(None, kinds.size(4096), "Replace a worker whose resident memory passes this.")
+    max_records: int | None = _setting(None, kinds.count(1, 10**15), "Replace a worker after this many records.")
+    memory_quota: int | None = _setting(None, kinds.size(4096), "Each worker's hard limit, in a delegated cgroup.")
+    cpu_quota: float | None = _setting(None, kinds.CPU_TIME, "The same for CPU time. 0.5 is half of one CPU.")
     cpus: tuple[int, ...] = _setting([], kinds.CPUS, "Use only these CPUs.")
     pin: bool = _setting(True, kinds.SWITCH, "Pin each worker to its share of the CPUs.")
     run_dir: Path = _setting(".kafkasup", kinds.DIRECTORY, "Holds the control socket, member ids and crash journals.")
+    http: Address | None = _setting(None, kinds.ADDRESS, "Serve /metrics, /healthz and /readyz here.")
     log_format: str = _setting("text", kinds.choice("text", "json"), "The form of log lines, on standard error.")
     log_level: str = _setting("info", kinds.choice("debug", "info", "warning", "error"), "The least level logged.")
     client: dict[str, str] = field(default_factory=dict, repr=False)
@@ -107,9 +117,22 @@ class Settings:
     """What the user should hear about how the settings were read."""
 
     @property
+    def first_threads(self) -> int:
+        """What a worker starts with."""
+        return 4 if self.threads == "auto" else self.threads
+
+    @property
     def consumers(self) -> int:
         """Group members in each worker."""
-        return self.threads if self.scheme == 1 else self.fetchers
+        return self.first_threads if self.scheme == 1 else self.fetchers
+
+    @property
+    def follows_partitions(self) -> bool:
+        return self.threads == "auto" and self.scheme == 1
+
+    @property
+    def set_name(self) -> str | None:
+        return self.own_set.name if self.own_set else None
 
     def dead_letter_topic_of(self, topic: str) -> str:
         return self.dead_letter_topic.replace("{topic}", topic)
@@ -129,6 +152,6 @@ DECLARED = {each.name: Declaration(each.name, *each.metadata["declared"]) for ea
 PER_SET = (
     *("topics", "procs", "threads", "scheme", "fetchers", "order", "attempts", "on_failure", "handler_timeout"),
     *("retry_backoff", "retry_backoff_max", "commit_interval", "commit_every", "commit_mode", "partition_rate_limit"),
-    *("buffer_bytes", "buffer_records"),
+    *("buffer_bytes", "buffer_records", "max_memory", "max_records", "memory_quota", "cpu_quota"),
 )
 """What a [sets.NAME] table may hold."""

@@ -71,6 +71,8 @@ def load_settings(
     for own in settings.of_each_set():
         if own.scheme == 1 and own.fetchers > 1:
             raise Misconfigured("fetchers applies to scheme 2. In scheme 1 every thread fetches for itself.")
+        if own.max_memory and own.memory_quota and own.max_memory >= own.memory_quota:
+            raise Misconfigured("max_memory must be below memory_quota, at which the kernel kills the worker.")
         check_client_settings(own)
     return settings
 

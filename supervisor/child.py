@@ -2,11 +2,13 @@
 
 import contextlib
 import ctypes
+import math
 import os
 import signal
 import sys
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 import multiprocess
 import psutil
@@ -24,11 +26,21 @@ def adopt_orphans() -> None:
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
+class Usage(NamedTuple):
+    cpu_s: float = 0.0
+    memory: int = 0
+
+
 class Child:
     """Make it from the main thread: the parent-death signal fires when the forking thread ends."""
 
     def __init__(self, body: Callable[[], int], cpus: list[int] | None) -> None:
         self.started_at = time.monotonic()
+        self.was_killed = False
+        """By us, for not ending in time."""
+        self._kill_at = math.inf
+        self._exit_code: int | None = None
+        self._usage = Usage()
         self._process = multiprocess.get_context("fork").Process(target=_live, args=(body, cpus, os.getpid()))
         # Until the child has its own handlers, a signal to it would land in the parent's wake-up socket.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED)
@@ -42,13 +54,36 @@ class Child:
         if self._process.exitcode is None:
             os.kill(self.pid, number)
 
+    def end_within(self, seconds: float) -> None:
+        """After that, `exit_code` kills it."""
+        self._kill_at = min(self._kill_at, time.monotonic() + seconds)
+
     def exit_code(self) -> int | None:
         """None while it lives, and negative for a signal. Once it is dead, so is all that it started."""
-        code: int | None = self._process.exitcode
-        if code is not None:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.pid, signal.SIGKILL)
-        return code
+        if self._exit_code is None:
+            self._exit_code = self._process.exitcode
+            if self._exit_code is not None:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self.pid, signal.SIGKILL)
+            elif time.monotonic() >= self._kill_at:
+                self.was_killed = True
+                self.send(signal.SIGKILL)
+        return self._exit_code
+
+    def usage(self) -> Usage:
+        """Once it is dead, the last that was seen."""
+        with contextlib.suppress(psutil.Error):
+            if self._process.exitcode is None:
+                process = psutil.Process(self.pid)
+                self._usage = Usage(sum(process.cpu_times()[:2]), process.memory_info().rss)
+        return self._usage
+
+    def pin(self, cpus: list[int]) -> None:
+        """Each thread has an affinity of its own."""
+        with contextlib.suppress(psutil.Error):
+            for thread in psutil.Process(self.pid).threads():
+                with contextlib.suppress(OSError):
+                    os.sched_setaffinity(thread.id, cpus)
 
 
 def reap_strangers(ours: set[int]) -> None:

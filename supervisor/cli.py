@@ -4,15 +4,18 @@ import json
 import os
 import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
 from kafkasup.shared.errors import EXIT_MISCONFIGURED, Misconfigured, Trouble
+from kafkasup.shared.rundir import RunDir
 from kafkasup.shared.settings import DECLARED, Settings
 from kafkasup.shared.sources import CONFIG_FILE, find_run_dir
-from kafkasup.supervisor.flags import ConfigOption, with_settings
+from kafkasup.supervisor.commands.flags import ConfigOption, with_settings
+from kafkasup.supervisor.control import ask
 from kafkasup.supervisor.signals import HANDLED
 
 _EXIT_USAGE = 2
@@ -41,41 +44,135 @@ KeyOption = Annotated[str | None, typer.Option("--key", metavar="KEY", help="Wit
 PartitionsOption = Annotated[
     list[str] | None, typer.Option("-p", "--partition", metavar="LIST", help="Only these partitions, such as 0-3,8.")
 ]
+TopicsArgument = Annotated[list[str] | None, typer.Argument(metavar="[TOPIC]...", help="Default: all.")]
+YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 _ID_HELP = "A letter's id, TOPIC:PARTITION:OFFSET."
 _GROUP_SETTINGS = ("app", "brokers", "group", "properties", "topics", "dead_letter_topic", "run_dir")
 
 
 @cli.command()
-@with_settings(DECLARED, may_borrow=False)
-def start(settings: Settings) -> None:
+@with_settings(DECLARED, may_borrow=False, is_lazy=True)
+def start(
+    load: Callable[[], Settings],
+    home: Annotated[
+        Path | None, typer.Option("--chdir", metavar="DIR", help="Run in this directory. A reload follows its links.")
+    ] = None,
+) -> None:
     """Start the workers and keep them running."""
-    from kafkasup.shared.logs import set_up_logging
     from kafkasup.supervisor.parent import Parent
+    from kafkasup.supervisor.release import Releases
 
-    set_up_logging(settings.log_format, settings.log_level, None)
-    raise typer.Exit(Parent(settings).run())
+    raise typer.Exit(Parent(Releases(home, load)).run())
 
 
 @cli.command()
-def status(
-    as_json: JsonOption = False,
+@with_settings(DECLARED, may_borrow=False)
+def check(settings: Settings) -> None:
+    """Try the settings, the app, the broker and the topics, and give advice. It joins no group."""
+    from kafkasup.supervisor.commands.check import check
+
+    raise typer.Exit(check(settings))
+
+
+@cli.command()
+def status(as_json: JsonOption = False, run_dir: RunDirOption = None, config: ConfigOption = None) -> None:
+    """Show each worker of a running supervisor, and what is wrong."""
+    if as_json:
+        print(json.dumps(ask(_find(run_dir, config).socket, {"command": "status"}), indent=2))
+    else:
+        from kafkasup.supervisor.commands.status import print_status
+
+        print_status(_find(run_dir, config))
+
+
+@cli.command()
+@with_settings(_GROUP_SETTINGS)
+def lag(settings: Settings, as_json: JsonOption = False) -> None:
+    """Show each partition's committed offset, end, lag and owner."""
+    from kafkasup.supervisor.commands.lag import print_lag
+
+    print_lag(settings, as_json=as_json)
+
+
+@cli.command()
+def stacks(
+    slots: Annotated[list[int] | None, typer.Argument(metavar="[SLOT]...", help="Default: all.")] = None,
     run_dir: RunDirOption = None,
     config: ConfigOption = None,
 ) -> None:
-    """Show each worker of a running supervisor."""
-    reply = _ask(run_dir, config, "status")
-    if as_json:
-        print(json.dumps(reply, indent=2))
-    else:
-        from kafkasup.supervisor.status_table import print_status
+    """Show what each thread is doing, and on which record."""
+    from kafkasup.supervisor.commands.stacks import print_stacks
 
-        print_status(reply)
+    print_stacks(_find(run_dir, config), slots or [])
+
+
+@cli.command()
+def reload(run_dir: RunDirOption = None, config: ConfigOption = None) -> None:
+    """Replace the workers one at a time, with the code and settings as they are now."""
+    from kafkasup.supervisor.commands.steer import reload
+
+    reload(_find(run_dir, config))
+
+
+@cli.command()
+def scale(
+    workers: Annotated[int, typer.Argument(metavar="N", help="The number of workers.")],
+    set_name: Annotated[str | None, typer.Option("--set", metavar="NAME", help="Of this set of topics.")] = None,
+    run_dir: RunDirOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Add or remove workers."""
+    from kafkasup.supervisor.commands.steer import scale
+
+    scale(_find(run_dir, config), workers, set_name)
+
+
+@cli.command()
+def pause(
+    topics: TopicsArgument = None,
+    partitions: PartitionsOption = None,
+    run_dir: RunDirOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Start no more records of these topics or partitions on this host. That outlives restarts."""
+    from kafkasup.supervisor.commands.pause import set_paused
+
+    set_paused(_find(run_dir, config), topics or [], partitions or [], is_paused=True)
+
+
+@cli.command()
+def resume(
+    topics: TopicsArgument = None,
+    partitions: PartitionsOption = None,
+    run_dir: RunDirOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Undo a pause."""
+    from kafkasup.supervisor.commands.pause import set_paused
+
+    set_paused(_find(run_dir, config), topics or [], partitions or [], is_paused=False)
+
+
+@cli.command()
+def skip(
+    record: Annotated[str, typer.Argument(metavar="TOPIC:PARTITION:OFFSET", help="As top or status names it.")],
+    reason: Annotated[
+        str, typer.Option("--reason", metavar="TEXT", help="For its dead letter.")
+    ] = "An operator skipped it.",
+    yes: YesOption = False,
+    run_dir: RunDirOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Send the record that holds a partition's commit back to the dead-letter topic."""
+    from kafkasup.supervisor.commands.skip import skip
+
+    skip(_find(run_dir, config), record, reason, lambda: yes or typer.confirm("Skip it?"))
 
 
 @cli.command()
 def stop(run_dir: RunDirOption = None, config: ConfigOption = None) -> None:
     """Drain, commit and leave the group, and wait until the supervisor has ended."""
-    _ask(run_dir, config, "stop", wait_for_exit=True)
+    ask(_find(run_dir, config).socket, {"command": "stop"}, wait_for_exit=True)
     print("Stopped.")
 
 
@@ -87,10 +184,10 @@ def seek(
         str, typer.Option("--to", metavar="TARGET", help="earliest, latest, an offset, an ISO time, or such as -2h.")
     ],
     partitions: PartitionsOption = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    yes: YesOption = False,
 ) -> None:
     """Move the group's offsets, while it runs here or is stopped everywhere."""
-    from kafkasup.supervisor.seek import seek
+    from kafkasup.supervisor.commands.seek import seek
 
     seek(settings, to, partitions or [], lambda: yes or typer.confirm("Go ahead?"))
 
@@ -98,7 +195,7 @@ def seek(
 @cli.command()
 def init() -> None:
     """Write a first app.py and kafkasup.toml here. A file that exists is left alone."""
-    from kafkasup.supervisor.scaffold import APP, config_text
+    from kafkasup.supervisor.commands.scaffold import APP, config_text
 
     for path, text in ((Path("app.py"), APP), (CONFIG_FILE, config_text())):
         try:
@@ -123,7 +220,7 @@ def list_(
     as_json: JsonOption = False,
 ) -> None:
     """List dead letters, oldest first."""
-    from kafkasup.supervisor.dlq import list_letters, select
+    from kafkasup.supervisor.commands.dlq import list_letters, select
 
     list_letters(settings, select(None, since, until, error, key), as_json=as_json)
 
@@ -139,7 +236,7 @@ def show(
     key: KeyOption = None,
 ) -> None:
     """Print dead letters whole, with their values and tracebacks."""
-    from kafkasup.supervisor.dlq import select, show_letters
+    from kafkasup.supervisor.commands.dlq import select, show_letters
 
     show_letters(settings, select(ids, since, until, error, key))
 
@@ -156,17 +253,13 @@ def replay(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would run.")] = False,
 ) -> None:
     """Run the app's handler on dead letters that have not been replayed yet."""
-    from kafkasup.supervisor.dlq import replay_letters, select
+    from kafkasup.supervisor.commands.dlq import replay_letters, select
 
     raise typer.Exit(0 if replay_letters(settings, select(ids, since, until, error, key), dry_run=dry_run) else 1)
 
 
-def _ask(run_dir: str | None, config: Path | None, command: str, *, wait_for_exit: bool = False) -> dict[str, Any]:
-    from kafkasup.shared.rundir import RunDir
-    from kafkasup.supervisor.control import ask
-
-    socket = RunDir(find_run_dir(run_dir, config, os.environ)).socket
-    return ask(socket, {"command": command}, wait_for_exit=wait_for_exit)
+def _find(run_dir: str | None, config: Path | None) -> RunDir:
+    return RunDir(find_run_dir(run_dir, config, os.environ))
 
 
 def _fail(message: str, code: int) -> NoReturn:

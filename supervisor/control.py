@@ -96,7 +96,7 @@ class ControlServer:
 
 
 def ask(path: Path, request: Request, *, wait_for_exit: bool = False) -> Request:
-    """Raises Trouble if no supervisor answers."""
+    """Raises Trouble if no supervisor answers, or if it refuses."""
     try:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(10)
@@ -104,6 +104,8 @@ def ask(path: Path, request: Request, *, wait_for_exit: bool = False) -> Request
                 connection.connect(path.name)
             connection.sendall(json.dumps(request).encode() + b"\n")
             reply: Request = json.loads(connection.makefile("rb").readline())
+            if "error" in reply:
+                raise Trouble(reply["error"])
             if wait_for_exit:
                 connection.settimeout(reply["within_s"] + 10)
                 connection.recv(1)

@@ -1,11 +1,11 @@
 """After a worker's death: logs where its threads were, and notes which records may be to blame."""
 
 import signal
-from collections import Counter, defaultdict
+from collections import defaultdict
 
 from loguru import logger
 
-from kafkasup.shared.board import Call, read_board, remove_boards, stacks_path
+from kafkasup.shared.board import Call, read_board, remove_boards, take_dump
 from kafkasup.shared.deaths import TIMED_OUT, Death, cause_of, write_death
 from kafkasup.shared.rundir import RunDir
 from kafkasup.supervisor.watchdog import Watchdog
@@ -47,13 +47,5 @@ def examine_leftovers(run_dir: RunDir) -> None:
 
 
 def log_stacks(run_dir: RunDir, slot: int, pid: int) -> None:
-    """Whatever the process has dumped since the last call. Threads with the same stack share an entry."""
-    path = stacks_path(run_dir, pid)
-    if not path.exists() or not (dump := path.read_text(errors="replace")):
-        return
-    path.write_text("")
-    blocks = (block.strip().partition("\n") for block in dump.split("\n\n"))
-    stacks = Counter((title.startswith("Current"), frames) for title, _, frames in blocks if frames)
-    for (is_current, frames), count in stacks.items():
-        who = "the thread that took the signal" if is_current else f"{count} of its threads"
+    for who, frames in take_dump(run_dir, pid):
         logger.bind(detail=frames).error("Slot {}, {}, most recent call first:", slot, who)

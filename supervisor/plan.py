@@ -2,54 +2,54 @@
 
 from dataclasses import replace
 
-from loguru import logger
-
 from kafkasup.shared.errors import Misconfigured
+from kafkasup.shared.kinds import Span, format_ranges
 from kafkasup.shared.settings import Settings
 from kafkasup.supervisor import topology
 from kafkasup.supervisor.placement import auto_procs, place
 
 
 def plan_sets(settings: Settings) -> list[Settings]:
-    """The settings of each set's workers, with their number as `procs`. With no sets, there is one entry."""
-    total = (
-        auto_procs(len(_usable_cpus(settings)), topology.cpu_quota()) if settings.procs == "auto" else settings.procs
-    )
+    """The settings of each set's workers, whose `procs` is a number or a range. With no sets, there is one entry."""
+    total = auto_procs(len(usable_cpus(settings)), topology.cpu_quota())
+    procs = total if settings.procs == "auto" else settings.procs
     if not settings.sets:
-        return [replace(settings, procs=total)]
+        return [replace(settings, procs=procs)]
+    if isinstance(procs, Span):
+        raise Misconfigured("With sets, a range of procs goes in a set's own table.")
     counts = {each.name: each.values.get("procs", "auto") for each in settings.sets}
     sharing = [name for name, count in counts.items() if count == "auto"]
-    left = total - sum(count for count in counts.values() if count != "auto")
+    left = procs - sum(fewest(count) for count in counts.values() if count != "auto")
     counts |= {name: max((left + len(sharing) - 1 - n) // len(sharing), 1) for n, name in enumerate(sharing)}
-    if settings.procs not in ("auto", sum(counts.values())):
-        raise Misconfigured(f"procs is {total}, but the sets come to {sum(counts.values())} workers. Leave it on auto.")
+    if settings.procs not in ("auto", planned := sum(map(fewest, counts.values()))):
+        raise Misconfigured(f"procs is {procs}, but the sets come to {planned} workers. Leave it on auto.")
     return [replace(settings.of_set(each), procs=counts[each.name]) for each in settings.sets]
+
+
+def fewest(procs: int | Span | str) -> int:
+    """What a planned set starts with."""
+    return procs.low if isinstance(procs, Span) else int(procs)
 
 
 def plan_cpus(settings: Settings, procs: int) -> list[list[int] | None]:
     """For each slot its CPUs, or None if it is not pinned."""
-    cpus = _usable_cpus(settings)
-    if settings.pin and not topology.CAN_PIN:
-        logger.warning("This system cannot pin processes to CPUs. That is fine for development.")
     if not (settings.pin and topology.CAN_PIN):
         return [None] * procs
-    if procs > len(cpus):
-        logger.warning("There are more workers ({}) than CPUs ({}), so they share CPUs, round robin.", procs, len(cpus))
-    return list(place(topology.describe_cpus(cpus), procs))
+    return list(place(topology.describe_cpus(usable_cpus(settings)), procs))
 
 
-def _usable_cpus(settings: Settings) -> list[int]:
+def placement_warning(settings: Settings, procs: int) -> str:
+    if settings.pin and not topology.CAN_PIN:
+        return "This system cannot pin processes to CPUs. That is fine for development."
+    if settings.pin and procs > (cpus := len(usable_cpus(settings))):
+        return f"There are more workers ({procs}) than CPUs ({cpus}), so they share CPUs, round robin."
+    return ""
+
+
+def usable_cpus(settings: Settings) -> list[int]:
     allowed = topology.allowed_cpus()
     if outside := sorted(set(settings.cpus) - set(allowed)):
         raise Misconfigured(
             f"cpus names {format_ranges(outside)}, but this process may use only {format_ranges(allowed)}."
         )
     return list(settings.cpus) or allowed
-
-
-def format_ranges(numbers: list[int]) -> str:
-    """Ascending numbers in the kernel's notation, such as `0-3,8`."""
-    present = set(numbers)
-    firsts = [n for n in numbers if n - 1 not in present]
-    lasts = [n for n in numbers if n + 1 not in present]
-    return ",".join(str(a) if a == b else f"{a}-{b}" for a, b in zip(firsts, lasts, strict=True))

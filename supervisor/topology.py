@@ -1,7 +1,7 @@
-"""Reads which CPUs this process may use, how they share cores and memory, and its CPU quota."""
+"""Reads which CPUs this process may use, how they share cores and memory, and its cgroup's limits."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,20 +37,32 @@ def describe_cpus(ids: Iterable[int], root: Path = Path("/")) -> list[Cpu]:
 
 
 def cpu_quota(root: Path = Path("/")) -> float | None:
-    """In CPUs: the tightest quota on this process's cgroup and those above it, in cgroup v2 or v1."""
-    quotas = []
+    """In CPUs: the tightest quota on this process's cgroup and those above it."""
+    limits = _limits(root, "cpu", ("cpu.cfs_quota_us", "cpu.cfs_period_us"))
+    return min((quota / period for quota, period in limits), default=None)
+
+
+def memory_limit(root: Path = Path("/")) -> int:
+    """In bytes: the host's memory, or the tightest limit of a cgroup."""
+    return min(
+        [psutil.virtual_memory().total, *(each[0] for each in _limits(root, "memory", ("memory.limit_in_bytes",)))]
+    )
+
+
+def _limits(root: Path, controller: str, v1_files: tuple[str, ...]) -> Iterator[list[int]]:
+    """Those that are set, in cgroup v2 or v1."""
     for line in _text(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
+        if controllers and controller not in controllers.split(","):
             continue
         own = Path(path.lstrip("/"))
         for group in (own, *own.parents):
-            folder = root / "sys/fs/cgroup" / ("cpu" if controllers else "") / group
-            names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-            quota, _, period = " ".join(_text(folder / name) for name in names).partition(" ")
-            if quota.isdecimal():  # No limit is spelled max in v2, and -1 in v1.
-                quotas.append(int(quota) / int(period))
-    return min(quotas, default=None)
+            folder = root / "sys/fs/cgroup" / (controller if controllers else "") / group
+            words = " ".join(
+                _text(folder / name) for name in (v1_files if controllers else [f"{controller}.max"])
+            ).split()
+            if words and words[0].isdecimal():  # No limit is spelled max in v2, and -1 in v1.
+                yield list(map(int, words))
 
 
 def _text(path: Path) -> str:

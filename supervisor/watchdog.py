@@ -25,7 +25,9 @@ class Watchdog:
     def __init__(self, timeout_s: float, drain_s: float) -> None:
         self._timeout_s = timeout_s
         self._drain_s = drain_s
-        self._first_seen: dict[Call, float] = {}
+        self.first_seen: dict[Call, float] = {}
+        self.condemned: tuple[int, int] | None = None
+        """The token and offset of a call that an operator has given up on. It counts as overdue."""
         self._others_seen_at = 0.0
         self.fired_at: float | None = None
         self.overdue: list[Call] = []
@@ -34,9 +36,11 @@ class Watchdog:
 
     def observe(self, calls: Sequence[Call], heartbeat: float | None, now: float) -> Action:
         """`heartbeat` is None while the worker starts."""
-        self._first_seen = {call: self._first_seen.get(call, now) for call in calls}
+        self.first_seen = {call: self.first_seen.get(call, now) for call in calls}
         self.overdue = [
-            call for call in calls if now - self._first_seen[call] > self._timeout_s + call.is_async * _CANCEL_S
+            call
+            for call, since in self.first_seen.items()
+            if now - since > self._timeout_s + call.is_async * _CANCEL_S or (call.token, call.offset) == self.condemned
         ]
         silence_s = 0 if heartbeat is None else now - heartbeat
         self.is_silent = silence_s > _GIL_HELD_AFTER_S

@@ -62,7 +62,7 @@ class Cluster:
         self._cluster_hash = 0
         self.topics: dict[str, Topic] = {}
         """The latest word on each topic that has been seen to exist."""
-        self.in_trouble = False
+        self.in_trouble = self.has_looked = False
         config: dict[str, Any] = {
             "logger": _quiet_logger("kafka.admin"),
             "error_cb": self._on_error,
@@ -79,6 +79,7 @@ class Cluster:
                 self.look()
             except Misconfigured as refusal:
                 shutdown.refuse(refusal, self._settings.drain_timeout)
+            self.has_looked = True
             time.sleep(0.5 if self.in_trouble else _WATCH_EVERY_S)
 
     def existing(self) -> dict[str, Topic]:
@@ -111,8 +112,11 @@ class Cluster:
     def log_bounds(self, partitions: list[PartitionId]) -> dict[PartitionId, tuple[int, int]]:
         """The first offset and the end of each log. Partitions that gave no answer are left out."""
         first = self._offsets(partitions, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
-        end = self._offsets(partitions, OffsetSpec.latest())  # type: ignore[no-untyped-call]
+        end = self.log_ends(partitions)
         return {each: (first[each], end[each]) for each in first.keys() & end.keys()}
+
+    def log_ends(self, partitions: list[PartitionId]) -> dict[PartitionId, int]:
+        return self._offsets(partitions, OffsetSpec.latest())  # type: ignore[no-untyped-call]
 
     def offsets_of(
         self, targets: Mapping[PartitionId, Target], bounds: Mapping[PartitionId, tuple[int, int]]

@@ -39,6 +39,7 @@ class Commits:
         self._member = member
         self._interval_s = runtime.settings.commit_interval
         self._problems = runtime.problems
+        self._count = runtime.count
         self._interceptors = runtime.program.app._interceptors
         self._run_dir = runtime.run_dir
         self._every = runtime.settings.commit_every
@@ -125,6 +126,7 @@ class Commits:
             self.hurry(_RETRY_S if passing else 0.5)
 
     def _tell(self, batch: Batch, errors: CommitErrors) -> None:
+        self._count("failed_commits" if errors else "commits")
         by_outcome: dict[str | None, dict[PartitionId, int]] = {}
         for partition, commit in batch.items() if self._interceptors else ():
             outcome = errors[partition.id].str() if partition.id in errors else None

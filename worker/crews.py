@@ -5,6 +5,7 @@ from typing import NamedTuple
 from kafkasup.shared.errors import Misconfigured
 from kafkasup.shared.settings import Settings
 from kafkasup.worker.loader import Program
+from kafkasup.worker.pool_size import MOST_THREADS
 
 _TASKS = 100
 """The usual size of an HTTP client's connection pool."""
@@ -17,6 +18,8 @@ class Crew(NamedTuple):
     seats: range
     """Their rows on the board."""
     is_async: bool
+    is_tuned: bool = False
+    """Then only the first of its seats are taken, and how many changes."""
 
 
 def plan_crews(program: Program, settings: Settings) -> list[Crew]:
@@ -29,7 +32,9 @@ def plan_crews(program: Program, settings: Settings) -> list[Crew]:
             "needs scheme 2. In scheme 1 each consumer runs one record at a time, on its own thread."
         )
     common = [route for route in handlers if route not in own]
-    crews = [Crew(common, range(settings.threads), False)] if common or not own else []
+    is_tuned = settings.threads == "auto"
+    seats = range(MOST_THREADS if is_tuned else settings.first_threads)
+    crews = [Crew(common, seats, False, is_tuned)] if common or not own else []
     for route, handler in own.items():
         first = crews[-1].seats.stop if crews else 0
         crews.append(Crew([route], range(first, first + (handler.concurrency or _TASKS)), handler.function.is_async))

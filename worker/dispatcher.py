@@ -13,6 +13,7 @@ from kafkasup.shared.board import FAILED, PROCESSED, RUNNING, TOKEN
 from kafkasup.shared.interceptors import DROP
 from kafkasup.shared.record import Batch, Record, record_of
 from kafkasup.shared.store import Fenced
+from kafkasup.shared.timings import note_call
 from kafkasup.worker.backlog import sizes_of
 from kafkasup.worker.batches import cut_batch
 from kafkasup.worker.partition import Partition
@@ -110,6 +111,13 @@ class Dispatcher(ABC):
                 if partition.stretch is not None:
                     self._cut(partition.stretch, last_is_finished=False)
             self._scheduler.close([partition.window for partition in partitions])
+
+    def set_paused(self, partition: Partition, is_paused: bool) -> None:
+        """Unlike `close`, this keeps what is queued. Do not pass a paused partition to `work`."""
+        with self._lock:
+            if partition.stretch is not None:
+                self._cut(partition.stretch, last_is_finished=False)
+            self._scheduler.set_paused(partition.window, is_paused)
 
     def _feed(self, partition: Partition, now: float) -> bool:
         """Returns whether records are moving from its backlog."""
@@ -215,6 +223,7 @@ class Dispatcher(ABC):
             self._fail(job, error, seat)
         else:
             self._succeed(job, argument, result, seat, began)
+        note_call(seat.timings[job.window.route], time.monotonic() - began)
         return True
 
     def _prepare(self, job: Job, seat: Seat) -> Start:

@@ -21,6 +21,7 @@ from kafkasup.worker.journal import commit_journals
 from kafkasup.worker.member import Member, MemberBroken, PartitionId, label
 from kafkasup.worker.membership import Membership
 from kafkasup.worker.partition import Partition
+from kafkasup.worker.rebalance_timer import RebalanceTimer
 from kafkasup.worker.reclaims import Reclaims
 from kafkasup.worker.rounds import Rounds
 from kafkasup.worker.router import Router
@@ -48,7 +49,7 @@ class Engine:
         self._rebalanced = False
         self._must_rejoin = False
         self._refusal: tuple[str, float] | None = None
-        self._must_leave = False
+        self._must_leave = self._has_paused = False
         topics = runtime.cluster.wanted
         takes_over = membership.record(runtime.run_dir, topics)
         self._takeover = TakeoverCheck(runtime.cluster, settings.group) if takes_over else None
@@ -63,12 +64,14 @@ class Engine:
         self._commits = Commits(self._member, runtime)
         self._hand_over = HandOver(runtime, router, self._commits, self._partitions)
         self._reclaims = Reclaims(runtime, router, self._intake, self._commits, self._hand_over, self._claims)
+        self._rebalances = RebalanceTimer(runtime.count, takes_over=takes_over)
         self._rounds = None if settings.commit_mode == "interval" else Rounds(settings, router, self._commits)
 
     def run(self) -> None:
         """Returns when the worker ends, or when it takes a new consumer to go on."""
         shutdown = self._runtime.shutdown
         left = False
+        self._runtime.held[self._membership.id] = self._partitions
         try:
             wait_s = 0.0
             while not (shutdown.requested or self._must_rejoin):
@@ -81,6 +84,7 @@ class Engine:
             # Empty, unless we are here by an exception. Then the journals carry the progress over.
             self._hand_over.release(list(self._partitions.values()), commit=False)
             self._runtime.assignments.pop(self._membership.id, None)
+            self._runtime.held.pop(self._membership.id)
             try:
                 self._member.close()
             finally:
@@ -110,6 +114,9 @@ class Engine:
                 self._commits.hurry()
         confirmed = [each for each in self._partitions.values() if not (each.committed is None or each.window.closed)]
         wait_s = IDLE_WAIT_S if len(confirmed) == len(self._partitions) else SHORT_WAIT_S
+        if not self._claims.wanted:
+            self._rebalances.settled(now)
+        confirmed = self._without_paused(confirmed)
         if self._rounds is not None:
             wait_s = min(wait_s, self._rounds.advance(confirmed, now))
         self._commits.tick(now, self._partitions.values())
@@ -123,6 +130,18 @@ class Engine:
         if self._runtime.settings.commit_every and any(each.queued > each.finished_at_commit for each in confirmed):
             return min(wait_s, SHORT_WAIT_S)
         return wait_s
+
+    def _without_paused(self, partitions: list[Partition]) -> list[Partition]:
+        """Also carries out what an operator has paused or resumed."""
+        pauses = self._runtime.pauses
+        if not (pauses.topics or self._has_paused):
+            return partitions
+        for partition in self._partitions.values():
+            if (wanted := pauses.covers(partition.id)) != partition.is_paused:
+                self._router.of(partition).set_paused(partition, wanted)
+                self._intake.interrupt([partition])
+        self._has_paused = bool(pauses.topics)
+        return [each for each in partitions if not each.is_paused]
 
     def _fetch(self, wait_s: float) -> None:
         # Behind a slow handler, read on until the busy partitions are full and pause. Otherwise a quiet
@@ -208,10 +227,12 @@ class Engine:
 
     def assigned(self, partitions: list[PartitionId]) -> None:
         self._rebalanced, self._refusal = True, None
+        self._rebalances.assigned(time.monotonic())
         self._claims.wanted |= dict.fromkeys(partitions, time.monotonic())
 
     def released(self, partitions: list[PartitionId], *, lost: bool) -> None:
         self._rebalanced = True
+        self._rebalances.released(time.monotonic())
         unclaimed = [which for which in partitions if self._claims.wanted.pop(which, None) is not None]
         if held := [self._partitions[which] for which in partitions if which in self._partitions]:
             names = ", ".join(label(partition.id) for partition in held)

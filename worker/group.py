@@ -1,17 +1,20 @@
 """A consumer group as a command sees it: from outside, without joining."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from kafkasup.shared.client_settings import consumer_config
 from kafkasup.shared.errors import Trouble
+from kafkasup.shared.lags import Lag
 from kafkasup.shared.settings import Settings
-from kafkasup.worker.cluster import Cluster
+from kafkasup.worker.cluster import Cluster, Topic
 from kafkasup.worker.login import login_config
 from kafkasup.worker.member import PartitionId, label
 from kafkasup.worker.metadata import moved_to
+from kafkasup.worker.problems import Problems
+from kafkasup.worker.routes import Subscription
 
 _TIMEOUT_S = 10
 
@@ -25,6 +28,11 @@ class Group:
         # The admin client's call for a group's offsets can crash the process while the coordinator starts.
         config = consumer_config(settings) | {"logger": logging.getLogger("kafka")} | login_config(settings)
         self._consumer = Consumer(config)
+
+    @classmethod
+    def apart(cls, settings: Settings) -> "Group":
+        """For a caller that names the topics itself, and outlasts an outage. Raises Misconfigured."""
+        return cls(settings, Cluster(settings, Subscription((), settings), Problems(log=False)))
 
     def close(self) -> None:
         self._consumer.close()
@@ -49,6 +57,19 @@ class Group:
         if silent := [each for each in partitions if each not in bounds]:
             raise Trouble(f"{label(silent[0])} does not answer. Try again.")
         return bounds
+
+    def lags(self, topics: Collection[str]) -> list[Lag]:
+        """Topics that do not exist, and partitions with no leader, are left out."""
+        self._cluster.admin.poll(0)  # For the log, and an OAuth token.
+        described = self._cluster.describe(topics)
+        for error in described.values():
+            if isinstance(error, KafkaError) and error.code() < 0:
+                raise Trouble(f"Kafka does not answer: {error.str()}.")
+        led = sorted((name, n) for name, topic in described.items() if isinstance(topic, Topic) for n in topic.led)
+        # The commits first, or one could lie past the end that was read.
+        committed = self.committed(led) if led else {}
+        ends = self._cluster.log_ends(led)
+        return [Lag(*which, committed[which], ends[which]) for which in led if which in ends]
 
     def members(self) -> list[tuple[str, list[PartitionId]]]:
         """Each one's name and partitions."""

@@ -1,17 +1,20 @@
 """From the client's batches to each partition's backlog, with back-pressure."""
 
-import sys
+import random
 from bisect import bisect_left, bisect_right
 from itertools import accumulate, groupby
 from typing import Any
 
 from confluent_kafka import Message
 
+from kafkasup.shared.views import KEY_BYTES
 from kafkasup.worker import budget
 from kafkasup.worker.backlog import bytes_of, sizes_of
 from kafkasup.worker.budget import Load
 from kafkasup.worker.member import Member, PartitionId
-from kafkasup.worker.partition import Partition
+from kafkasup.worker.partition import INTERRUPTED, Partition
+
+_KEY_SAMPLE = 64
 
 
 class Intake:
@@ -45,13 +48,17 @@ class Intake:
         paused = [each for each in self._partitions.values() if not (each.flowing or each.displaced)]
         total = self._total() if paused else Load(0, 0)
         for partition in paused:
-            if now >= partition.paused_until and budget.may_resume(
-                self._limit,
-                total,
-                partition.load,
-                partition.load_at_pause,
-                partition.refused_bytes,
-                len(self._partitions),
+            if (
+                now >= partition.paused_until
+                and not partition.is_paused
+                and budget.may_resume(
+                    self._limit,
+                    total,
+                    partition.load,
+                    partition.load_at_pause,
+                    partition.refused_bytes,
+                    len(self._partitions),
+                )
             ):
                 partition.flowing = self._member.fetch_from(partition.id, partition.position)
 
@@ -60,7 +67,7 @@ class Intake:
         for partition in partitions:
             partition.paused_until = max(partition.paused_until, until)
             if partition.flowing:
-                partition.flowing, partition.load_at_pause = False, Load(sys.maxsize, sys.maxsize)
+                partition.flowing, partition.load_at_pause = False, INTERRUPTED
         self._member.pause([partition.id for partition in partitions])
 
     def _total(self) -> Load:
@@ -91,6 +98,9 @@ class Intake:
         if run:
             partition.backlog.append(run, size)
             partition.queued += len(run)
+            if (sample := partition.key_sample) is not None and len(sample) < _KEY_SAMPLE:
+                drawn = random.sample(run, min(len(run), _KEY_SAMPLE // 4))
+                sample += [key and key[:KEY_BYTES] for key in map(Message.key, drawn)]
         partition.position = max(partition.position, position)
         if full:
             self.interrupt([partition])

@@ -1,5 +1,6 @@
 """One assignment of one partition, from its claim to its revoke."""
 
+import sys
 from dataclasses import dataclass, field
 
 from kafkasup.shared.orders import Order
@@ -11,6 +12,10 @@ from kafkasup.worker.metadata import MOVED, Commit, make_commit, new_token
 from kafkasup.worker.progress import Progress
 from kafkasup.worker.scheduler import Window
 from kafkasup.worker.stretch import Stretch
+
+_NO_LOAD = Load(0, 0)
+INTERRUPTED = Load(sys.maxsize, sys.maxsize)
+"""As `load_at_pause`: it was not paused for being full, so it need not drain before it is resumed."""
 
 
 @dataclass(eq=False, slots=True)
@@ -28,7 +33,7 @@ class Partition:
     """None until the broker has this assignment's token. No record is dispatched while it is None."""
     flowing: bool = False
     """Whether the client has been resumed and told the position. If not, what it delivers is dropped."""
-    load_at_pause: Load = field(default=Load(0, 0))
+    load_at_pause: Load = _NO_LOAD
     refused_bytes: int = 0
     """The size of the record that did not fit, when it was last paused for that."""
     paused_until: float = 0.0
@@ -43,6 +48,8 @@ class Partition:
     queued: int = 0
     """How many records have been put in the backlog so far."""
     finished_at_commit: int = 0
+    key_sample: list[bytes | None] | None = None
+    """The main thread puts a list here when it wants to know which keys are hot."""
     order: Order | None = None
     """An operator's, which this assignment carries out. It stands until the broker has the result."""
     _cut: tuple[int, int] | None = None
@@ -67,6 +74,16 @@ class Partition:
     @property
     def load(self) -> Load:
         return Load(self.backlog.records + self.window.unfinished, self.backlog.bytes + self.window.bytes)
+
+    @property
+    def is_paused(self) -> bool:
+        """By an operator."""
+        return self.window.parked is not None
+
+    @property
+    def is_full(self) -> bool:
+        """Whether fetching waits for the handlers to make room."""
+        return not (self.flowing or self.is_paused) and self.load_at_pause not in (_NO_LOAD, INTERRUPTED)
 
     @property
     def finished(self) -> int:

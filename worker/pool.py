@@ -1,5 +1,6 @@
 """Scheme 2: the process's fetch threads feed a pool of handler threads."""
 
+import sys
 import threading
 import time
 from collections import deque
@@ -7,6 +8,7 @@ from collections import deque
 from kafkasup.shared.backoff import backoff
 from kafkasup.shared.board import PROCESSED, RUNNING, TOKEN
 from kafkasup.shared.record import FetchedRecord
+from kafkasup.shared.timings import note_call
 from kafkasup.worker.dispatcher import SHORT_WAIT_S, SLICE_S, Dispatcher
 from kafkasup.worker.partition import Partition
 from kafkasup.worker.runtime import Runtime
@@ -32,7 +34,7 @@ class Pool(Dispatcher):
 
     def __init__(self, runtime: Runtime, triage: Triage) -> None:
         super().__init__(runtime, triage)
-        self._ended = False
+        self._last_seat = sys.maxsize
         self._sleepers: list[threading.Lock] = []
         self._stretches: deque[Stretch] = deque()
         self._slow: dict[int, tuple[int, float]] = {}
@@ -66,9 +68,16 @@ class Pool(Dispatcher):
             self._sleepers.pop().release()
 
     def end(self) -> None:
-        """Let the threads return from `serve`. Call when the fetchers are done."""
+        """Call when the fetchers are done."""
+        self.limit(-1)
+
+    def has_seat(self, number: int) -> bool:
+        return number <= self._last_seat
+
+    def limit(self, last_seat: int) -> None:
+        """Threads in later seats return from `serve`, each after its present record."""
         with self._lock:
-            self._ended = True
+            self._last_seat = last_seat
             while self._sleepers:
                 self._sleepers.pop().release()
 
@@ -78,6 +87,7 @@ class Pool(Dispatcher):
         take, finish, triage = self._scheduler.take, self._scheduler.finish, self._triage
         try_lock, unlock = self._lock.acquire, self._lock.release
         shutdown, is_plain = self._runtime.shutdown, self._is_plain
+        number, timings, clock = seat.number, seat.timings, time.monotonic
         bell = threading.Lock()
         bell.acquire()
         self.is_served = True
@@ -90,12 +100,12 @@ class Pool(Dispatcher):
                 if job is not None:
                     finish(job)
                     row[RUNNING] = 0
+                if number > self._last_seat:
+                    return self._wake()
                 job = take()
                 if job is not None:
                     if sleepers and turns:
                         sleepers.pop().release()
-                elif self._ended:
-                    return
                 elif (stretch := self._stretches.popleft() if self._stretches else None) is None:
                     sleepers.append(bell)
             finally:
@@ -119,6 +129,7 @@ class Pool(Dispatcher):
             record = FetchedRecord()
             record._message = job.message
             record._attempt = job.attempt
+            began = clock()
             try:
                 if (result := calls[window.route](record)) is not None:
                     refuse_unrun(result)
@@ -127,6 +138,7 @@ class Pool(Dispatcher):
                 job = None
             else:
                 row[PROCESSED] += 1
+            note_call(timings[window.route], clock() - began)
 
     def _see_through(self, job: Job, seat: Seat) -> None:
         while not self._run_with_care(job, seat):

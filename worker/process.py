@@ -7,15 +7,16 @@ import resource
 import signal
 import threading
 import time
-import traceback
-from collections import defaultdict
+from dataclasses import replace
 
 from loguru import logger
 
 from kafkasup.shared.board import Board, Report, stacks_path
 from kafkasup.shared.client_settings import max_poll_interval_s
+from kafkasup.shared.consumer_count import threads_for
 from kafkasup.shared.errors import EXIT_CRASHED, EXIT_DRAIN_MISSED, EXIT_MISCONFIGURED, Misconfigured
 from kafkasup.shared.orders import ordered_partitions
+from kafkasup.shared.pauses import read_pauses
 from kafkasup.shared.rundir import RunDir
 from kafkasup.shared.settings import Settings
 from kafkasup.worker.client_check import check_with_client
@@ -24,20 +25,27 @@ from kafkasup.worker.crews import Crew, plan_crews
 from kafkasup.worker.loader import load_program
 from kafkasup.worker.membership import memberships, recorded
 from kafkasup.worker.problems import Problems
+from kafkasup.worker.reporter import Reporter, refusal_report
 from kafkasup.worker.retirement import start_retiring
 from kafkasup.worker.runtime import Runtime
-from kafkasup.worker.seat import run_start_hooks, run_stop_hooks
+from kafkasup.worker.seat import run_start_hooks, run_stop_hooks, start_failure
 from kafkasup.worker.shutdown import Shutdown
 from kafkasup.worker.threads import Threads
+from kafkasup.worker.tuner import Tuner
 
-_TICK_S = 0.2
+_TICK_S, _STANDBY_TICK_S = 0.2, 0.02
 _GRACE_S = 1.5
 """Past the drain deadline: for the last commit, the leave and the stop hooks."""
 
 
-def run_worker(settings: Settings, run_dir: RunDir, slot: int, rate_counter: int) -> int:
-    """Returns the exit code. Threads may still be running, so the caller must end the process at once."""
-    _hold_slot(run_dir, slot)
+def run_worker(settings: Settings, run_dir: RunDir, slot: int, rate_counter: int, *, is_successor: bool) -> int:
+    """Returns the exit code. Threads may still be running, so the caller must end the process at once.
+
+    A successor gets ready beside the slot's present worker, and takes the slot on SIGHUP.
+    """
+    if not is_successor:
+        _hold_slot(run_dir, slot)
+    _allow_more_files()
     board = Board(run_dir)
     # In C, with no need of the GIL.
     stacks = os.open(stacks_path(run_dir, os.getpid()), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
@@ -46,14 +54,16 @@ def run_worker(settings: Settings, run_dir: RunDir, slot: int, rate_counter: int
     try:
         check_with_client(settings)
         program = load_program(settings)
-        crews = plan_crews(program, settings)
         cluster = Cluster(settings, program.routes, problems := Problems())
+        if settings.follows_partitions:
+            settings = replace(settings, threads=_count_consumers(settings, cluster, len(recorded(run_dir, slot))))
+        crews = plan_crews(program, settings)
     except Misconfigured as refusal:
-        board.publish(_refusal_report(refusal))
+        board.publish(refusal_report(refusal))
         return EXIT_MISCONFIGURED
     board.make_rows(crews[-1].seats.stop)
     runtime = Runtime(settings, run_dir, slot, program, board, cluster, problems, Shutdown(), rate_counter)
-    return _Worker(runtime).run(crews)
+    return _Worker(runtime, is_successor=is_successor).run(crews)
 
 
 def retire_slot(settings: Settings, run_dir: RunDir, slot: int) -> int:
@@ -66,24 +76,36 @@ def retire_slot(settings: Settings, run_dir: RunDir, slot: int) -> int:
 
 def _hold_slot(run_dir: RunDir, slot: int) -> None:
     """Wait until the slot's last process is gone for certain."""
-    while run_dir.try_lock(f"slot-{slot}") is None:
+    while not _try_slot(run_dir, slot):
         time.sleep(0.01)
-    # Each partition's journal keeps a descriptor open, and the usual soft limit is 1,024.
+
+
+def _try_slot(run_dir: RunDir, slot: int) -> bool:
+    return run_dir.try_lock(f"slot-{slot}") is not None
+
+
+def _allow_more_files() -> None:
+    """Each partition's journal keeps a descriptor open, and the usual soft limit is 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft < (wanted := 10_240 if hard == resource.RLIM_INFINITY else hard):
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
-def _refusal_report(refusal: Misconfigured) -> Report:
-    detail = "".join(traceback.format_exception(refusal.__cause__)) if refusal.__cause__ else ""
-    return Report(refusal=str(refusal), refusal_detail=detail)
+def _count_consumers(settings: Settings, cluster: Cluster, before: int) -> int:
+    """If this turns out wrong, the parent has the process replaced."""
+    cluster.look()
+    assert isinstance(settings.procs, int)
+    partitions = sum(topic.partitions for topic in cluster.existing().values())
+    return threads_for(partitions, settings.procs) if partitions else before or 1
 
 
 class _Worker:
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, *, is_successor: bool) -> None:
         self._runtime = runtime
         self._parent = os.getppid()
-        self._has_joined = False
+        self._is_successor = is_successor
+        self._memberships = memberships(runtime.settings, runtime.run_dir, runtime.slot, runtime.program.routes.terms)
+        self._is_called = False
         self._looked_at = 0.0
         self._stuck_after_s = max_poll_interval_s(runtime.settings) + runtime.settings.drain_timeout + 10
 
@@ -92,26 +114,30 @@ class _Worker:
         settings, shutdown, app = runtime.settings, runtime.shutdown, runtime.program.app
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: shutdown.request(settings.drain_timeout, leave_group=True))
-        # The parent's word that a handler has timed out. The slot's next process takes the membership over.
+        # The parent's word that the slot's next process will take the membership over.
         signal.signal(signal.SIGUSR2, lambda *_: shutdown.request(settings.drain_timeout))
-        ours = memberships(settings, runtime.run_dir, runtime.slot, runtime.program.routes.terms)
-        stranded = [each for each in recorded(runtime.run_dir, runtime.slot) if each.id not in {own.id for own in ours}]
-        start_retiring(settings, runtime.run_dir, stranded)
+        signal.signal(signal.SIGHUP, lambda *_: setattr(self, "_is_called", True))
+        if not self._is_successor:
+            self._take_slot()
         threading.Thread(target=runtime.cluster.watch, args=(shutdown,), name="watch", daemon=True).start()
         context = runtime.new_context()
         try:
             run_start_hooks(app._process_start, context)
         except BaseException as error:
+            if self._is_successor:
+                runtime.board.publish(refusal_report(start_failure("A process start hook", error)))
+                return EXIT_MISCONFIGURED
             logger.exception("A process start hook failed.")
             runtime.board.publish(Report(problems=[f"A start hook raised {type(error).__name__}: {error}"]))
             return EXIT_CRASHED
         # All that is alive now stays alive. Without this, each full collection would walk it.
         gc.freeze()
-        threads = Threads(runtime, crews, ours)
-        self._wait_for(threads.consumers)
+        threads = Threads(runtime, crews, self._memberships)
+        reporter = Reporter(runtime, threads)
+        self._wait_for(threads.consumers, reporter, Tuner(runtime, threads) if crews[0].is_tuned else None)
         threads.end_pools()
         if not shutdown.parked:
-            self._wait_for(threads.handlers)
+            self._wait_for(threads.handlers, reporter, None)
         if late := [thread.name for thread in threads.consumers + threads.handlers if thread.is_alive()]:
             # The stop hooks would close what those threads still use.
             if not shutdown.parked:
@@ -119,12 +145,32 @@ class _Worker:
             shutdown.request(0, exit_code=EXIT_DRAIN_MISSED)
         else:
             run_stop_hooks(app._process_stop, context)
-        runtime.board.publish(_refusal_report(shutdown.refusal) if shutdown.refusal else self._report())
+        last = reporter.publish(is_last=True)
+        if shutdown.refusal:
+            refused = refusal_report(shutdown.refusal)
+            last.refusal, last.refusal_detail = refused.refusal, refused.refusal_detail
+            runtime.board.publish(last)
         return shutdown.exit_code
 
-    def _wait_for(self, threads: list[threading.Thread]) -> None:
+    def _take_slot(self) -> None:
+        """Call with its lock held."""
+        runtime, ours = self._runtime, {each.id for each in self._memberships}
+        stranded = [each for each in recorded(runtime.run_dir, runtime.slot) if each.id not in ours]
+        start_retiring(runtime.settings, runtime.run_dir, stranded)
+        self._read_orders()
+        runtime.has_slot = True
+
+    def _read_orders(self) -> None:
+        runtime = self._runtime
+        runtime.ordered = ordered_partitions(runtime.run_dir)
+        try:
+            runtime.pauses = read_pauses(runtime.run_dir, runtime.settings.group)
+        except Misconfigured as refusal:
+            runtime.shutdown.refuse(refusal, runtime.settings.drain_timeout)
+
+    def _wait_for(self, threads: list[threading.Thread], reporter: Reporter, tuner: Tuner | None) -> None:
         """Keeps the board fresh until they are done, or past the deadline."""
-        shutdown = self._runtime.shutdown
+        runtime, shutdown = self._runtime, self._runtime.shutdown
         for thread in threads:
             while thread.is_alive() and thread not in shutdown.parked:
                 # Only where the kernel has no parent-death signal can it come to this.
@@ -132,28 +178,15 @@ class _Worker:
                     os._exit(EXIT_CRASHED)
                 if time.monotonic() > shutdown.deadline + _GRACE_S:
                     return
-                self._runtime.board.beat(time.monotonic_ns())
-                self._runtime.board.publish(self._report())
-                self._runtime.ordered = ordered_partitions(self._runtime.run_dir)
+                if self._is_called and not runtime.has_slot and _try_slot(runtime.run_dir, runtime.slot):
+                    self._take_slot()
+                runtime.board.beat(time.monotonic_ns())
+                reporter.publish()
+                self._read_orders()
                 self._end_if_a_consumer_is_stuck()
-                thread.join(_TICK_S)
-
-    def _report(self) -> Report:
-        runtime = self._runtime
-        assignments = list(runtime.assignments.values())
-        self._has_joined |= bool(assignments)
-        partitions = defaultdict(list)
-        for topic, number in sorted(each for assignment in assignments for each in assignment):
-            partitions[topic].append(number)
-        if runtime.shutdown.requested:
-            state = "draining"
-        elif runtime.cluster.in_trouble:
-            state = "waiting"
-        else:
-            state = "running" if assignments else "joining"
-        known = runtime.cluster.topics
-        topics = {name: known[name].partitions if name in known else 0 for name in runtime.cluster.wanted}
-        return Report(state, self._has_joined, partitions, topics, dict(runtime.counts), runtime.problems.current())
+                if tuner is not None and not shutdown.requested:
+                    tuner.tick()
+                thread.join(_TICK_S if runtime.has_slot else _STANDBY_TICK_S)
 
     def _end_if_a_consumer_is_stuck(self) -> None:
         """Closing a consumer and a sync commit have no timeout, and a thread cannot be killed."""

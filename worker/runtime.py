@@ -4,17 +4,23 @@ import threading
 from collections import Counter
 from dataclasses import dataclass, field
 from types import SimpleNamespace
+from typing import TYPE_CHECKING
 
 from kafkasup.shared.board import Board
 from kafkasup.shared.context import Context
+from kafkasup.shared.pauses import Pauses
 from kafkasup.shared.rundir import RunDir
 from kafkasup.shared.settings import Settings
+from kafkasup.shared.timings import Timings
 from kafkasup.worker.cluster import Cluster
 from kafkasup.worker.commit_requests import CommitRequests
 from kafkasup.worker.loader import Program
 from kafkasup.worker.member import PartitionId
 from kafkasup.worker.problems import Problems
 from kafkasup.worker.shutdown import Shutdown
+
+if TYPE_CHECKING:
+    from kafkasup.worker.partition import Partition
 
 
 @dataclass
@@ -35,11 +41,22 @@ class Runtime:
     """By member id, for those that are in the group. Each consumer replaces its own entry whole."""
     turns: dict[str, float] = field(default_factory=dict)
     """By member id: when each open consumer last began a turn of its loop."""
+    held: dict[str, dict[PartitionId, "Partition"]] = field(default_factory=dict)
+    """By member id. Other threads may only look."""
     counts: Counter[str] = field(default_factory=Counter)
+    timings: dict[int, list[Timings]] = field(default_factory=dict)
+    """By seat, and then by route."""
     commit_requests: CommitRequests = field(default_factory=CommitRequests)
     ordered: frozenset[PartitionId] = frozenset()
     """The partitions that an operator has left an order for. The main thread keeps it fresh."""
+    pauses: Pauses = field(default_factory=lambda: Pauses(""))
+    """Likewise."""
+    has_slot: bool = False
+    """No consumer starts before this is set."""
     _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def partitions(self) -> "list[Partition]":
+        return [each for held in list(self.held.values()) for each in list(held.values())]
 
     def count(self, name: str, more: int = 1) -> None:
         with self._lock:

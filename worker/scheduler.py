@@ -15,6 +15,7 @@ import msgspec
 
 from kafkasup.shared.record import Batch, Record, record_of
 from kafkasup.shared.store import Assignment
+from kafkasup.shared.views import Holder
 from kafkasup.worker.case import Case
 from kafkasup.worker.ledger import Ledger
 
@@ -34,12 +35,14 @@ class Window:
         "ledger",
         "next_start",
         "paced",
+        "parked",
         "ready",
         "route",
         "running",
         "spent",
         "suspects",
         "token",
+        "troubled",
     )
 
     def __init__(self, ledger: Ledger, route: int, token: int) -> None:
@@ -55,6 +58,10 @@ class Window:
         """Jobs that are out of attempts, and wait for the breaker's verdict."""
         self.suspects: dict[int, Case] = {}
         """By offset, as the claim found them. Only the consumer's thread touches this."""
+        self.troubled: dict[int, Holder] = {}
+        """By offset: what operators are told of records that have failed. The main thread prunes it."""
+        self.parked: list[Job] | None = None
+        """While an operator has it paused: the jobs that would be ready."""
         self.running = 0
         self.bytes = 0
         self.closed = False
@@ -205,9 +212,23 @@ class Scheduler:
             queue.append(job)
 
     def make_ready(self, job: Job) -> None:
-        if not job.window.ready:
-            self.turns.append(job.window)
-        job.window.ready.append(job)
+        window = job.window
+        if not window.ready:
+            if window.parked is not None:
+                window.parked.append(job)
+                return
+            self.turns.append(window)
+        window.ready.append(job)
+
+    def set_paused(self, window: Window, is_paused: bool) -> None:
+        """Admit nothing to a paused window."""
+        jobs = [*window.ready, *(window.parked or ())]
+        if window.ready:
+            self.turns.remove(window)
+            window.ready.clear()
+        window.parked = [] if is_paused else None
+        for job in jobs:
+            self.make_ready(job)
 
     def release_due(self, now: float) -> float:
         """Make ready the jobs whose wait is over. Returns when the next one's is."""
@@ -225,6 +246,7 @@ class Scheduler:
             window.lanes.clear()
             window.paced.clear()
             window.spent.clear()
+            window.parked = window.parked and []
         self._waiting = [entry for entry in self._waiting if not entry[2].window.closed]
         heapq.heapify(self._waiting)
 

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from loguru import logger
 
 from kafkasup.shared.context import Context
+from kafkasup.shared.errors import Misconfigured
 from kafkasup.shared.functions import UserFunction
+from kafkasup.shared.timings import Timings, new_timings
 from kafkasup.worker.loader import Program
 from kafkasup.worker.pipeline import Call, bind_handlers
 from kafkasup.worker.runtime import Runtime
@@ -22,12 +24,17 @@ class Seat:
     calls: list[Call]
     """By route: the handlers, bound to this context, behind their interceptors and decoding."""
     row: memoryview
+    timings: list[Timings]
+    """By route."""
 
 
-def new_seat(runtime: Runtime, number: int, runner: asyncio.Runner | None = None) -> Seat:
+def new_seat(runtime: Runtime, number: int, runner: asyncio.Runner | None = None, *, first: int | None = None) -> Seat:
+    """The tasks of one crew share the timings of its `first` seat."""
     row = runtime.board.rows[number]
     context = runtime.new_context(row)
-    return Seat(number, context, bind_handlers(runtime.program, context, runner, lambda: runtime.count("dropped")), row)
+    calls = bind_handlers(runtime.program, context, runner, lambda: runtime.count("dropped"))
+    timings = runtime.timings.setdefault(number if first is None else first, [new_timings() for _ in calls])
+    return Seat(number, context, calls, row, timings)
 
 
 @contextmanager
@@ -44,6 +51,13 @@ def thread_hooks(program: Program, context: Context, runner: asyncio.Runner | No
 def run_start_hooks(hooks: list[UserFunction], context: Context, runner: asyncio.Runner | None = None) -> None:
     for hook in hooks:
         _call(hook, context, runner)
+
+
+def start_failure(who: str, error: BaseException) -> Misconfigured:
+    """For a successor. The worker that it was to replace can stay."""
+    refusal = Misconfigured(f"{who} raised {type(error).__name__}: {error}")
+    refusal.__cause__ = error
+    return refusal
 
 
 def run_stop_hooks(hooks: list[UserFunction], context: Context, runner: asyncio.Runner | None = None) -> None:

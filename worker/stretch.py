@@ -6,11 +6,13 @@ of the scheduler's cost. It is only for a partition that has nothing unfinished.
 
 import operator
 import time
+from bisect import bisect_left
 from typing import Any
 
 from kafkasup.shared.board import RUNNING
 from kafkasup.shared.interceptors import DROP
 from kafkasup.shared.record import FetchedRecord
+from kafkasup.shared.timings import BOUNDS_S
 from kafkasup.worker.ledger import STRAIGHT
 from kafkasup.worker.scheduler import Job, Window
 from kafkasup.worker.seat import Seat
@@ -41,6 +43,8 @@ class Stretch:
     def run(self, seat: Seat, until: float) -> BaseException | None:
         """The hot loop. It ends at the cut, at the time, or with what the last record raised."""
         call, words, row, clock = seat.calls[self.window.route], self.window.ledger.words, seat.row, time.monotonic
+        timings, quick_s, last = seat.timings[self.window.route], BOUNDS_S[0], clock()
+        began, quick, failure = last, 0, None
         for message in self._rest:
             words[STRAIGHT] = offset = message.offset()
             row[RUNNING] = offset + 1
@@ -52,7 +56,13 @@ class Stretch:
                     refuse_unrun(result)
                     self.dropped += result is DROP
             except BaseException as error:
-                return error
-            if clock() > until:
+                failure, until = error, 0.0
+            if (now := clock()) - last > quick_s:
+                timings[bisect_left(BOUNDS_S, now - last)] += 1
+            else:
+                quick += 1
+            if (last := now) > until:
                 break
-        return None
+        timings[0] += quick
+        timings[-1] += last - began
+        return failure

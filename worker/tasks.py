@@ -9,6 +9,7 @@ from typing import Any
 from kafkasup.shared.board import IS_ASYNC, PROCESSED, RUNNING, TOKEN
 from kafkasup.shared.client_settings import handler_timeout_s
 from kafkasup.shared.interceptors import DROP
+from kafkasup.shared.timings import note_call
 from kafkasup.worker.dispatcher import SHORT_WAIT_S, Dispatcher, Start
 from kafkasup.worker.runtime import Runtime
 from kafkasup.worker.scheduler import Job
@@ -61,11 +62,15 @@ class Tasks(Dispatcher):
     def start(self, loop: asyncio.AbstractEventLoop, thread_state: Any) -> list[asyncio.Task[None]]:
         self._loop = loop
         loop.call_soon(self._cancel_overdue)
-        seats = [new_seat(self._runtime, number) for number in self._seats]
+        seats = [new_seat(self._runtime, number, first=self._seats.start) for number in self._seats]
         for seat in seats:
             seat.context.thread, seat.row[IS_ASYNC] = thread_state, 1
         self.is_served = True
-        return [loop.create_task(self._serve(seat), name=f"seat-{seat.number}") for seat in seats]
+        return [loop.create_task(self._serve(seat), name=f"task-{seat.number}") for seat in seats]
+
+    def in_flight(self) -> list[asyncio.Task[Any]]:
+        """For any thread to look at."""
+        return list(self._calls)
 
     def end(self) -> None:
         """Let the tasks return. Call when the fetchers are done."""
@@ -137,6 +142,7 @@ class Tasks(Dispatcher):
                     row[PROCESSED] += 1
                 else:
                     self._succeed(job, argument, result, seat, began)
+            note_call(seat.timings[window.route], time.monotonic() - began)
             if task.cancelling():
                 while task.uncancel():
                     pass

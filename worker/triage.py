@@ -9,6 +9,8 @@ from loguru import logger
 
 from kafkasup.shared.backoff import backoff
 from kafkasup.shared.board import BEYOND, RUNNING
+from kafkasup.shared.deaths import name_of
+from kafkasup.shared.views import Holder, key_text
 from kafkasup.worker.breaker import Breaker, Verdict
 from kafkasup.worker.case import SKIPPED, Case, Failure
 from kafkasup.worker.dead_letters import DeadLetters
@@ -82,6 +84,7 @@ class Triage:
         case = job.case = job.case or Case(settings.attempts)
         case.deadly, case.hopeless = False, isinstance(error, self._handlers[route].no_retry)
         self._count_failure(route, case, now)
+        _note_trouble(job, type(error).__name__)
         text = f"{self._name(route)} failed on {_place(job)}, attempt {job.attempt}, with {type(error).__name__}."
         if settings.on_failure != "retry" and (case.hopeless or job.attempt >= case.last_attempt):
             case.failure = Failure.of_exception(error)
@@ -105,6 +108,7 @@ class Triage:
         if not suspect.charges:
             return
         failure, job.attempt = Failure.of_death(suspect.cause), suspect.charges
+        _note_trouble(job, name_of(suspect.cause))
         logger.warning("{}, attempt {}: {}", _place(job), job.attempt, failure.message)
         if self._settings.on_failure != "retry" and suspect.charges >= case.last_attempt:
             case.failure, case.deadly = failure, True
@@ -154,6 +158,7 @@ class Triage:
                 then(None)
                 logger.error("Wrote {} to {}.", outcome, topic)
                 runtime.count("dead_lettered")
+                runtime.count("skipped_by_operator", failure.kind == SKIPPED)
                 runtime.problems.clear(("dead letter", job.window.token))
                 return
             case.failed_writes += 1
@@ -191,6 +196,10 @@ class Triage:
 
     def _name(self, route: int) -> str:
         return self._handlers[route].function.name
+
+
+def _note_trouble(job: Job, error: str) -> None:
+    job.window.troubled[job.offset] = Holder(job.offset, 0.0, job.attempt, key_text(job.message.key()), error)
 
 
 def _place(job: Job) -> str:

@@ -13,7 +13,7 @@ APP = "from kafkasup import App\napp = App()\n@app.handler('orders')\ndef charge
     ("source", "arguments", "message"),
     [
         (APP, ["--treads", "4"], "--threads"),
-        (APP, ["--threads", "many"], "threads (from --threads) must be a whole number"),
+        (APP, ["--threads", "many"], "threads (from --threads) must be auto or a whole number"),
         (APP, ["--cpus", "99999"], "this process may use only"),
         (APP, ["--run-dir", "app.py/run"], "cannot be used"),
         (APP, ["-X", "sesion.timeout.ms=9000"], "Did you mean 'session.timeout.ms'?"),

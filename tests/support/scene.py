@@ -1,9 +1,11 @@
 """One test's group, supervisors and history."""
 
+import contextlib
 import json
 import shutil
 import textwrap
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.support import promises
@@ -58,16 +60,40 @@ class Scene:
         arguments += ["--no-pin", *(f"--topic={topic}" for topic in (self.topics if topics is None else topics))]
         return self.start_with([*arguments, *flags], run_dir, env=env)
 
-    def start_with(self, arguments, run_dir, env=None, **options):
+    def start_with(self, arguments, run_dir, env=None, cwd=None, **options):
         log = self.folder / f"supervisor-{len(self.supervisors)}.log"
         env = {"RECORDER": str(self.folder), "PYTHONDONTWRITEBYTECODE": "1", **(env or {})}
-        self.supervisors.append(Supervisor(arguments, cwd=self.folder, run_dir=run_dir, log=log, env=env, **options))
+        cwd = cwd or self.folder
+        self.supervisors.append(Supervisor(arguments, cwd=cwd, run_dir=run_dir, log=log, env=env, **options))
         return self.supervisors[-1]
 
     def command(self, *arguments, host="a", env=None, **options):
         """Run a command on that host's supervisor."""
         arguments = *arguments, "--run-dir", self.folder / f"run-{host}"
         return kafkasup(*arguments, cwd=self.folder, env={"RECORDER": str(self.folder), **(env or {})}, **options)
+
+    def succeed(self, *arguments, **options):
+        """Run a command that has to work. Returns what it printed."""
+        done = self.command(*arguments, **options)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    @contextlib.contextmanager
+    def traffic(self, topic=None):
+        """About 200 records a second, of 10 ms each."""
+        ended, producer = threading.Event(), self.kafka.producer()
+
+        def keep_producing():
+            while not ended.wait(0.1):
+                self.produced += self.kafka.produce(topic or self.topics[0], keyed(20, 20, sleep=0.01), producer)
+
+        with ThreadPoolExecutor(1) as pool:
+            running = pool.submit(keep_producing)
+            try:
+                yield
+            finally:
+                ended.set()
+            running.result()
 
     def said(self):
         """What the app has passed to `say`."""

@@ -6,9 +6,12 @@ import re
 import signal
 import subprocess
 import sys
+import urllib.error
+import urllib.request
 from pathlib import Path
 
 import psutil
+from prometheus_client.parser import text_string_to_metric_families
 
 from kafkasup.shared.errors import Trouble
 from kafkasup.supervisor.control import ask
@@ -43,6 +46,7 @@ class Supervisor:
     def __init__(self, arguments, *, cwd, run_dir, log, env=None, command=KAFKASUP):
         self.run_dir = run_dir
         self._log = log
+        self._http = None
         with log.open("ab") as file:
             self.process = subprocess.Popen(
                 [*command, "start", *map(str, arguments)],
@@ -56,10 +60,34 @@ class Supervisor:
     def log(self):
         return self._log.read_text()
 
+    def status(self):
+        return ask(self.run_dir / "control.sock", {"command": "status"})
+
+    def pids(self):
+        return [worker["pid"] for worker in self.workers()]
+
+    def get(self, path, method="GET"):
+        """The status and text of an answer from its --http port."""
+        if self._http is None:
+            self._http = self.wait_for(lambda: re.search(r"on (http://\S+)\.", self.log()), "it serves HTTP")[1]
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        try:
+            with opener.open(urllib.request.Request(self._http + path, method=method), timeout=30) as answer:
+                return answer.status, answer.read().decode()
+        except urllib.error.HTTPError as error:
+            return error.code, error.read().decode()
+
+    def metric(self, name, **labels):
+        """The sum of the samples that have these labels."""
+        samples = (
+            each for family in text_string_to_metric_families(self.get("/metrics")[1]) for each in family.samples
+        )
+        return sum(each.value for each in samples if each.name == name and labels.items() <= each.labels.items())
+
     def workers(self):
         """Empty until the supervisor answers."""
         try:
-            return ask(self.run_dir / "control.sock", {"command": "status"})["workers"]
+            return self.status()["workers"]
         except Trouble:
             return []
 

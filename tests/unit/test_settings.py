@@ -8,7 +8,7 @@ from kafkasup.shared.client_settings import consumer_config, handler_timeout_s, 
 from kafkasup.shared.errors import Misconfigured
 from kafkasup.shared.settings import DECLARED, Settings
 from kafkasup.shared.sources import find_run_dir, load_settings
-from kafkasup.supervisor.scaffold import EXAMPLES, config_text
+from kafkasup.supervisor.commands.scaffold import EXAMPLES, config_text
 
 
 @pytest.fixture(autouse=True)
@@ -49,12 +49,12 @@ def test_a_file_saved_on_windows_and_typed_like_the_flags_reads_the_same():
         ({"toml": "threds = 4"}, "'threds' in kafkasup.toml is not a setting. Did you mean 'threads'?"),
         ({"toml": "session.timeout.ms = 4"}, "go under [client]"),
         ({"toml": "threads = "}, "Cannot read kafkasup.toml as TOML"),
-        ({"toml": "threads = true"}, "threads (from kafkasup.toml) must be a whole number"),
+        ({"toml": "threads = true"}, "threads (from kafkasup.toml) must be auto or a whole number"),
         ({"toml": "topics = [true, {a = 1}]"}, "topics (from kafkasup.toml) must be"),
         ({"toml": 'group = "g"\nbrokers = []'}, "brokers is empty"),
         ({"toml": ""}, "group is not set"),
         ({"KAFKASUP_THREDS": "4"}, "Did you mean 'KAFKASUP_THREADS'?"),
-        ({"KAFKASUP_PROCS": "0"}, "procs (from KAFKASUP_PROCS) must be auto or a whole number from 1 to 1024"),
+        ({"KAFKASUP_PROCS": "0"}, "procs (from KAFKASUP_PROCS) must be auto, a whole number from 1 to 1024"),
         ({"KAFKASUP_CONFIG": "missing.toml"}, "Cannot read missing.toml"),
         ({"flags": {"order": "partitions"}}, "Did you mean 'partition'?"),
         ({"flags": {"fetchers": "4"}}, "from 1 to 3, not '4'"),
@@ -87,7 +87,8 @@ def test_the_file_from_init_shows_the_true_defaults():
     assert all(f"\n{name} = " in uncommented for name in DECLARED)
     assert load(config_text()) == Settings(group="my-app")
     Path("client.properties").touch()
-    examples = EXAMPLES | {"handler_timeout": handler_timeout_s(load()), "properties": Path("client.properties")}
+    examples = {name: DECLARED[name].kind.parse(raw) for name, raw in EXAMPLES.items()}
+    assert examples["handler_timeout"] == handler_timeout_s(load())
     assert load(uncommented) == Settings(group="my-app", **examples)
 
 
@@ -96,9 +97,9 @@ def test_in_scheme_1_the_timeout_and_the_poll_interval_follow_each_other():
         settings = load(flags={"scheme": "1"} | flags, client=client)
         return handler_timeout_s(settings), max_poll_interval_s(settings)
 
-    assert both() == (240, 300)
-    assert both("max.poll.interval.ms=10000") == (8, 10)
-    assert both(handler_timeout="800") == (800, 1000)
+    assert both() == (240, 360)
+    assert both("max.poll.interval.ms=9000") == (6, 9)
+    assert both(handler_timeout="800") == (800, 1200)
     assert both("max.poll.interval.ms=10000", scheme="2") == (240, 10)
     with pytest.raises(Misconfigured, match=r"must be below max\.poll\.interval\.ms in scheme 1"):
         both("max.poll.interval.ms=10000", handler_timeout="10")

@@ -15,7 +15,7 @@ from kafkasup.shared.logs import printable, set_up_logging
 from kafkasup.shared.rundir import RunDir
 from kafkasup.shared.settings import Settings
 from kafkasup.shared.targets import parse_time
-from kafkasup.supervisor.tables import print_table
+from kafkasup.supervisor.commands.tables import print_table
 from kafkasup.worker.client_check import check_with_client
 from kafkasup.worker.letter import own_headers
 from kafkasup.worker.letterbox import REPLAYED, STARTED, DeadLetter, Letterbox

@@ -5,14 +5,14 @@ from contextlib import closing
 from typing import Any
 
 from kafkasup.shared.errors import Misconfigured, Trouble
-from kafkasup.shared.kinds import parse_ranges
 from kafkasup.shared.logs import printable, set_up_logging
 from kafkasup.shared.rundir import RunDir
 from kafkasup.shared.settings import Settings
 from kafkasup.shared.targets import parse_target
+from kafkasup.supervisor.commands.flags import partition_numbers
+from kafkasup.supervisor.commands.ordering import have_carried_out
+from kafkasup.supervisor.commands.tables import print_table
 from kafkasup.supervisor.control import ask_if_running
-from kafkasup.supervisor.ordering import have_carried_out
-from kafkasup.supervisor.tables import print_table
 from kafkasup.worker.client_check import check_with_client
 from kafkasup.worker.cluster import reach
 from kafkasup.worker.group import Group
@@ -44,17 +44,14 @@ def seek(settings: Settings, to: str, partition_lists: list[str], confirm: Calla
             raise Trouble("Nothing was changed.")
         # Asked again, because the answer may have taken a while.
         if status := _supervisor_that_holds(chosen, settings, run_dir, group):
-            have_carried_out(run_dir, status, "seek", offsets)
+            have_carried_out(run_dir, status["group"], status["drain_timeout"], "seek", offsets)
         else:
             group.move(offsets)
     print(f"Moved {len(chosen)} partitions.")
 
 
 def _choose(existing: list[PartitionId], partition_lists: list[str]) -> list[PartitionId]:
-    try:
-        numbers = parse_ranges(partition_lists)
-    except ValueError:
-        raise Misconfigured(f"--partition takes numbers such as 0-3,8, not {','.join(partition_lists)!r}.") from None
+    numbers = partition_numbers(partition_lists)
     chosen = [(topic, n) for topic in dict(existing) for n in numbers] or existing
     if missing := sorted(set(chosen) - set(existing)):
         raise Trouble(f"There is no partition {label(missing[0])}. Nothing was changed.")

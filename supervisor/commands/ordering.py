@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Literal
 
 from kafkasup.shared.errors import Trouble
 from kafkasup.shared.orders import Order, leave_order, ordered_partitions, remove_order
@@ -14,15 +14,16 @@ _PATIENCE_S = 15
 
 def have_carried_out(
     run_dir: RunDir,
-    status: dict[str, Any],
+    group: str,
+    drain_timeout: float,
     kind: Literal["seek", "skip"],
     offsets: dict[tuple[str, int], int],
     reason: str = "",
     meanwhile: Callable[[], object] = lambda: None,
 ) -> None:
     """Raises Trouble if that takes too long. What is left is withdrawn."""
-    within_s = status["drain_timeout"] + _PATIENCE_S
-    orders = {which: Order(kind, status["group"], at, time.time() + within_s, reason) for which, at in offsets.items()}
+    within_s = drain_timeout + _PATIENCE_S
+    orders = {which: Order(kind, group, at, time.time() + within_s, reason) for which, at in offsets.items()}
     deadline = time.monotonic() + within_s
     try:
         for which, order in orders.items():

@@ -26,6 +26,11 @@ EXAMPLES = {
     "commit_every": 1000,
     "rate_limit": 500,
     "partition_rate_limit": 100,
+    "max_memory": "1GB",
+    "max_records": 10_000_000,
+    "memory_quota": "2GB",
+    "cpu_quota": 1.5,
+    "http": "127.0.0.1:9400",
 }
 """For the settings that have no default."""
 

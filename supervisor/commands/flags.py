@@ -3,14 +3,16 @@
 import inspect
 import os
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from kafkasup.shared.kinds import SWITCH, TOPIC
+from kafkasup.shared.errors import Misconfigured
+from kafkasup.shared.kinds import SWITCH, TOPIC, parse_ranges
 from kafkasup.shared.rundir import RunDir
-from kafkasup.shared.settings import DECLARED, Declaration, Settings
+from kafkasup.shared.settings import DECLARED, Declaration
 from kafkasup.shared.sources import CONFIG_FILE, load_settings
 from kafkasup.supervisor.control import ask_if_running
 
@@ -25,11 +27,12 @@ _ClientOption = Annotated[
 
 
 def with_settings(
-    names: Iterable[str], *, app_is_argument: bool = True, may_borrow: bool = True
+    names: Iterable[str], *, app_is_argument: bool = True, may_borrow: bool = True, is_lazy: bool = False
 ) -> Callable[[Command], Command]:
     """The command's first parameter gets the Settings. Its others stay flags of its own.
 
     With `may_borrow`, a running supervisor's brokers, group and login stand in if none are given.
+    With `is_lazy`, that parameter gets a function that reads the settings afresh on each call.
     """
     chosen = list(names)
 
@@ -37,8 +40,8 @@ def with_settings(
         def run(*, client: list[str] | None, config: Path | None, **flags: Any) -> None:
             given = {name: value for name in chosen if (value := flags.pop(name)) is not None}
             borrow = _settings_of_supervisor if may_borrow else lambda _: None
-            settings: Settings = load_settings(given, client or [], config, os.environ, borrow)
-            command(settings, **flags)
+            load = partial(load_settings, given, client or [], config, os.environ, borrow)
+            command(load if is_lazy else load(), **flags)
 
         own = list(inspect.signature(command).parameters.values())[1:]
         annotations = {name: _annotation(DECLARED[name], app_is_argument) for name in chosen}
@@ -53,6 +56,13 @@ def with_settings(
         return run
 
     return decorate
+
+
+def partition_numbers(lists: list[str]) -> tuple[int, ...]:
+    try:
+        return parse_ranges(lists)
+    except ValueError:
+        raise Misconfigured(f"--partition takes numbers such as 0-3,8, not {','.join(lists)!r}.") from None
 
 
 def _settings_of_supervisor(run_dir: Path) -> dict[str, Any] | None:

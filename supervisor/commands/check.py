@@ -1,0 +1,106 @@
+"""`kafkasup check`: tries what a start would do, without joining the group or running a hook."""
+
+import shutil
+import textwrap
+import traceback
+from collections.abc import Iterator
+from contextlib import closing
+
+from kafkasup.shared.errors import EXIT_MISCONFIGURED, Misconfigured, Trouble
+from kafkasup.shared.kinds import format_ranges
+from kafkasup.shared.logs import printable, set_up_logging
+from kafkasup.shared.settings import Settings
+from kafkasup.supervisor import topology
+from kafkasup.supervisor.cgroups import Cgroups, limits_of
+from kafkasup.supervisor.commands.advice import (
+    Finding,
+    advise_on_memory,
+    advise_on_session,
+    advise_on_set,
+    most_workers,
+)
+from kafkasup.supervisor.plan import placement_warning, plan_cpus, plan_sets, usable_cpus
+from kafkasup.worker.client_check import check_with_client
+from kafkasup.worker.cluster import reach
+from kafkasup.worker.crews import plan_crews
+from kafkasup.worker.group import Group
+from kafkasup.worker.loader import Program, load_program
+
+_MOST_SLOTS_SHOWN = 16
+
+
+def check(settings: Settings) -> int:
+    """Returns the exit code: 78 for what would fail a start, 1 for trouble with Kafka, and 0 even with warnings."""
+    set_up_logging(settings.log_format, "error", None)
+    code = 0
+    try:
+        for finding in _findings(settings):
+            _print(finding)
+            code = code or int(finding.level == "error")
+    except Misconfigured as refusal:
+        _print(Finding("error", "start", str(refusal)))
+        for line in "".join(traceback.format_exception(refusal.__cause__) if refusal.__cause__ else ()).splitlines():
+            print(printable(line))
+        return EXIT_MISCONFIGURED
+    return code
+
+
+def _findings(settings: Settings) -> Iterator[Finding]:
+    sets = plan_sets(settings)
+    check_with_client(settings)
+    yield Finding("ok", "settings", "kafkasup and the Kafka client accept them.")
+    yield from (Finding("warning", "settings", notice) for notice in settings.notices)
+    workers = sum(map(most_workers, sets))
+    cores = min(len(usable_cpus(settings)), topology.cpu_quota() or float("inf")) / workers
+    for own in sets:
+        program = load_program(own)
+        plan_crews(program, own)
+        handlers = [program.handlers[route] for route in program.routes.in_use()]
+        names = ", ".join(each.function.name for each in handlers)
+        yield Finding("ok", "app", f"{f'Set {own.set_name}: ' if own.set_name else ''}{own.app} has {names}.")
+        try:
+            counts = _partition_counts(own, program)
+            listed = ", ".join(f"{name} ({count})" for name, count in counts.items())
+            yield Finding("ok", "broker", f"{','.join(own.brokers)} lets us in, and read group {own.group}.")
+            yield Finding("ok", "topics", f"With their partitions: {listed}.")
+        except Trouble as trouble:
+            counts = {}
+            yield Finding("error", "broker", str(trouble))
+        largest_batch = max((each.batch_size or 0 for each in handlers), default=0)
+        yield from advise_on_set(own, sum(counts.values()) or None, cores, largest_batch)
+        if limits_of(own):
+            obstacle = Cgroups().obstacle(own)
+            yield (
+                Finding("warning", "quotas", f"From here, {obstacle}")
+                if obstacle
+                else Finding("ok", "quotas", "Enforced.")
+            )
+    yield advise_on_session(settings)
+    yield from advise_on_memory(sets, topology.memory_limit())
+    yield _placement(settings, workers)
+
+
+def _partition_counts(settings: Settings, program: Program) -> dict[str, int]:
+    cluster = reach(settings, program.routes)
+    with closing(Group(settings, cluster)) as group:
+        group.committed(group.partitions()[:1])
+    return {name: topic.partitions for name, topic in cluster.existing().items()}
+
+
+def _placement(settings: Settings, workers: int) -> Finding:
+    if warning := placement_warning(settings, workers):
+        return Finding("warning", "placement", warning)
+    if not settings.pin:
+        return Finding("ok", "placement", f"{workers} workers, which the kernel moves between CPUs.")
+    shares = [f"slot {n} on {format_ranges(cpus or [])}" for n, cpus in enumerate(plan_cpus(settings, workers))]
+    more = ", and so on" if workers > _MOST_SLOTS_SHOWN else ""
+    return Finding("ok", "placement", f"CPUs: {'; '.join(shares[:_MOST_SLOTS_SHOWN])}{more}.")
+
+
+def _print(finding: Finding) -> None:
+    head = f"{finding.level:<8}{finding.subject:<10}"
+    width = shutil.get_terminal_size((1000, 0)).columns
+    print(
+        textwrap.fill(printable(finding.text), width, initial_indent=head, subsequent_indent=" " * len(head)),
+        flush=True,
+    )

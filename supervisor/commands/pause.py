@@ -1,0 +1,73 @@
+"""`kafkasup pause` and `resume`. They change a file that the workers follow, and wait until those have."""
+
+import os
+import time
+
+from kafkasup.shared.errors import Trouble, nearest
+from kafkasup.shared.kinds import format_ranges
+from kafkasup.shared.pauses import Pauses, read_pauses, write_pauses
+from kafkasup.shared.rundir import RunDir
+from kafkasup.supervisor.commands.flags import partition_numbers
+from kafkasup.supervisor.holders import owned_partitions
+from kafkasup.supervisor.overview import Overview, ask_for_overview
+
+_POLL_S = 0.1
+_PATIENCE_S = 10
+
+
+def set_paused(run_dir: RunDir, topics: list[str], partition_lists: list[str], *, is_paused: bool) -> None:
+    """No `topics` means all."""
+    numbers, overview = partition_numbers(partition_lists), ask_for_overview(run_dir)
+    while (lock := run_dir.try_lock("pauses")) is None:
+        time.sleep(0.01)
+    try:
+        pauses = read_pauses(run_dir, overview.group)
+        # A topic that is no longer read can still be resumed.
+        known = overview.topics if is_paused else dict.fromkeys(pauses.topics, 0) | overview.topics
+        if not known:
+            raise Trouble("The workers have not said yet which topics they read. Try again.")
+        for topic in (topics := topics or sorted(known)):
+            if topic not in known:
+                raise Trouble(f"This host reads no topic {topic}.{nearest(topic, known)} Nothing was changed.")
+            if numbers and numbers[-1] >= known[topic] and not pauses.covers((topic, numbers[-1])):
+                raise Trouble(f"There is no partition {topic}[{numbers[-1]}]. Nothing was changed.")
+            pauses = pauses.adding(topic, numbers) if is_paused else pauses.without(topic, numbers, known[topic])
+        write_pauses(run_dir, pauses)
+    finally:
+        os.close(lock)
+    chosen = {(topic, number) for topic in topics for number in numbers or range(known[topic])}
+    _wait_for_workers(run_dir, pauses, chosen)
+    print(f"Paused on this host: {pauses}." if pauses.topics else "Nothing is paused on this host.")
+    if is_paused and (elsewhere := _not_here(overview, chosen)):
+        print(f"Not on this host just now: {elsewhere}. A pause holds only here, so run it on the other hosts too.")
+
+
+def _wait_for_workers(run_dir: RunDir, pauses: Pauses, chosen: set[tuple[str, int]]) -> None:
+    """Until each has followed, and the calls that were running on a paused partition have ended."""
+    deadline = time.monotonic() + _PATIENCE_S
+    while True:
+        owned = owned_partitions(ask_for_overview(run_dir), run_dir)
+        late = [
+            each
+            for which, each in owned.items()
+            if which in chosen
+            and (
+                each.view.is_paused != pauses.covers(which)
+                or (each.view.is_paused and any(call.token == each.view.token for call in each.worker.running))
+            )
+        ]
+        if not late:
+            return
+        if time.monotonic() > deadline:
+            names = ", ".join(each.label for each in late[:8])
+            print(f"A handler is still running for {names}. It takes effect there once that has ended.")
+            return
+        time.sleep(_POLL_S)
+
+
+def _not_here(overview: Overview, chosen: set[tuple[str, int]]) -> str:
+    here = {(topic, n) for each in overview.workers for topic, numbers in each.partitions.items() for n in numbers}
+    by_topic: dict[str, list[int]] = {}
+    for topic, number in sorted(chosen - here):
+        by_topic.setdefault(topic, []).append(number)
+    return ", ".join(f"{topic}[{format_ranges(numbers)}]" for topic, numbers in by_topic.items())

@@ -1,0 +1,60 @@
+"""`kafkasup status` for people."""
+
+from collections import Counter
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from kafkasup.shared.kinds import format_ranges
+from kafkasup.shared.logs import printable
+from kafkasup.shared.pauses import read_pauses
+from kafkasup.shared.rundir import RunDir
+from kafkasup.supervisor.holders import owned_partitions
+from kafkasup.supervisor.overview import ask_for_overview
+
+_HELD_TOO_LONG_S = 5
+_MOST_HOLDERS = 8
+
+
+def print_status(run_dir: RunDir) -> None:
+    overview = ask_for_overview(run_dir)
+    # Markup and emoji codes are off: names and error text are shown as they are.
+    console = Console(markup=False, emoji=False, highlight=False)
+
+    def say(text: str, style: str = "") -> None:
+        console.print(printable(text), style=style, soft_wrap=True)
+
+    say(
+        f"{overview.app} as group {overview.group}: scheme {overview.scheme}, {overview.order} order, "
+        f"{overview.threads} threads a worker, pid {overview.pid}, {overview.state}"
+    )
+    table = Table(box=None, pad_edge=False)
+    for name in ("SLOT", "PID", "STATE", "CPUS", "RESTARTS", "PROCESSED", "GIVEN UP", "PARTITIONS"):
+        table.add_column(name, justify="left" if name in ("STATE", "CPUS", "PARTITIONS") else "right", overflow="fold")
+    slots_by_problem: dict[str, list[int]] = {}
+    for worker in overview.workers:
+        counts = Counter(worker.counts)
+        table.add_row(
+            printable(f"{worker.set or ''} {worker.slot}".strip()),
+            str(worker.pid or "-"),
+            Text(worker.state, "green" if worker.state == "running" else "yellow"),
+            format_ranges(worker.cpus) if worker.pinned else "any",
+            str(worker.restarts),
+            f"{counts['processed']:,}",
+            f"{counts['dead_lettered'] + counts['skipped']:,}",
+            " ".join(f"{topic}[{format_ranges(numbers)}]" for topic, numbers in worker.partitions.items()) or "-",
+        )
+        last_exit = [f"The last restart followed {worker.last_exit}."] if worker.restarts else []
+        for problem in worker.problems + last_exit:
+            slots_by_problem.setdefault(problem, []).append(worker.slot)
+    console.print(table)
+    for problem in overview.faults + overview.problems:
+        say(problem, "red")
+    for problem, slots in slots_by_problem.items():
+        say(f"slot {format_ranges(sorted(set(slots)))}: {problem}", "red")
+    owned = sorted(owned_partitions(overview, run_dir).values(), key=lambda each: -each.held_s)
+    for each in [each for each in owned if each.held_s > _HELD_TOO_LONG_S and not each.view.is_paused][:_MOST_HOLDERS]:
+        say(f"slot {each.worker.slot}: {each.describe_holder()}.", "yellow")
+    if (pauses := read_pauses(run_dir, overview.group)).topics:
+        say(f"Paused on this host: {pauses}.", "yellow")

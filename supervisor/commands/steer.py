@@ -1,0 +1,50 @@
+"""`kafkasup reload` and `scale`. The parent does the work, and these wait for the outcome."""
+
+import sys
+import time
+
+import msgspec
+
+from kafkasup.shared.errors import Trouble
+from kafkasup.shared.logs import printable
+from kafkasup.shared.rundir import RunDir
+from kafkasup.supervisor.control import ask
+from kafkasup.supervisor.overview import ask_for_overview
+from kafkasup.supervisor.replacements import Reload
+
+_POLL_S = 0.1
+
+
+def reload(run_dir: RunDir) -> None:
+    """Each step has a deadline in the parent."""
+    request, shown = {"command": "reloading", **ask(run_dir.socket, {"command": "reload"})}, 0
+    while True:
+        state = msgspec.convert(ask(run_dir.socket, request)["reload"], Reload)
+        for slot in state.replaced[shown:]:
+            print(f"Replaced slot {slot}.", flush=True)
+        if state.error:
+            print(*(printable(line) + "\n" for line in state.detail.splitlines()), sep="", end="", file=sys.stderr)
+            raise Trouble(state.error)
+        if state.is_over:
+            print("Reloaded.")
+            return
+        shown = len(state.replaced)
+        time.sleep(_POLL_S)
+
+
+def scale(run_dir: RunDir, count: int, set_name: str | None) -> None:
+    within_s = ask(run_dir.socket, {"command": "scale", "workers": count, "set": set_name})["within_s"]
+    deadline = time.monotonic() + within_s
+    while True:
+        workers = [each for each in ask_for_overview(run_dir).workers if each.set == set_name]
+        late = [each for each in workers if each.state not in ("running", "waiting")]
+        if not late:
+            print(f"{len(workers)} workers{f' in set {printable(set_name)}' if set_name else ''}.")
+            return
+        failing = [each for each in late if each.state == "backoff" and each.problems]
+        if failing or time.monotonic() > deadline:
+            worker = (failing or late)[0]
+            raise Trouble(
+                f"The number is set, but slot {worker.slot} is in state {worker.state}. {' '.join(worker.problems)}"
+            )
+        time.sleep(_POLL_S)

@@ -1,0 +1,107 @@
+"""Forks the parent's children: workers, retirers and the monitor. What they need is imported after the fork."""
+
+import contextlib
+import importlib
+import itertools
+import os
+import socket
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO
+
+from loguru import logger
+
+from kafkasup.shared.logs import set_up_logging
+from kafkasup.shared.rundir import RunDir
+from kafkasup.shared.settings import Settings
+from kafkasup.supervisor.cgroups import Cgroups, limits_of
+from kafkasup.supervisor.child import Child, reap_strangers
+from kafkasup.supervisor.release import Release
+
+
+class Launcher:
+    """Its methods raise OSError if there is no process to be had."""
+
+    def __init__(self, run_dir: RunDir, listener: socket.socket | None, close_in_child: Callable[[], None]) -> None:
+        self.children: list[Child] = []
+        self.quota_warning = ""
+        self._run_dir = run_dir
+        self._listener = listener
+        self._close_in_child = close_in_child
+        self._cgroups = Cgroups()
+        self._cgroup_folders: dict[Path, Child] = {}
+        self._serials = itertools.count()
+        self._rate_counters: dict[float | None, IO[bytes]] = {}
+        """One for each rate, because a counter's unit depends on it."""
+
+    def worker(
+        self, release: Release, settings: Settings, slot: int, cpus: list[int] | None, *, is_successor: bool
+    ) -> Child:
+        if settings.rate_limit not in self._rate_counters:
+            self._rate_counters[settings.rate_limit] = tempfile.TemporaryFile(dir=self._run_dir.path)  # noqa: SIM115
+        counter, cgroup = self._rate_counters[settings.rate_limit].fileno(), self._cgroup_for(settings, slot)
+
+        def body() -> int:
+            if cgroup is not None:
+                cgroup.write_text(str(os.getpid()))
+            from kafkasup.worker.process import run_worker
+
+            return run_worker(settings, self._run_dir, slot, counter, is_successor=is_successor)
+
+        child = self._fork(body, release, slot, cpus)
+        if cgroup is not None:
+            self._cgroup_folders[cgroup.parent] = child
+        return child
+
+    def retirer(self, release: Release, slot: int) -> Child:
+        """It only takes that slot's ids out of the group."""
+
+        def body() -> int:
+            from kafkasup.worker.process import retire_slot
+
+            return retire_slot(release.settings, self._run_dir, slot)
+
+        return self._fork(body, release, slot, None)
+
+    def monitor(self, release: Release) -> Child:
+        def body() -> int:
+            from kafkasup.supervisor.monitor.process import run_monitor
+
+            return run_monitor(release.settings, self._run_dir, self._listener)
+
+        return self._fork(body, release, None, None)
+
+    def reap(self) -> None:
+        self.children = [child for child in self.children if child.exit_code() is None]
+        reap_strangers({child.pid for child in self.children})
+        for folder in [folder for folder, child in self._cgroup_folders.items() if child not in self.children]:
+            with contextlib.suppress(OSError):  # Until all that the worker started is gone too.
+                folder.rmdir()
+                del self._cgroup_folders[folder]
+
+    def _cgroup_for(self, settings: Settings, slot: int) -> Path | None:
+        if not limits_of(settings):
+            return None
+        before, self.quota_warning = self.quota_warning, self._cgroups.obstacle(settings)
+        if not self.quota_warning:
+            try:
+                return self._cgroups.make(f"slot-{slot}.{next(self._serials)}", settings)
+            except OSError as error:
+                self.quota_warning = f"memory_quota and cpu_quota are not enforced: {error}."
+        if self.quota_warning != before:
+            logger.warning(self.quota_warning)
+        return None
+
+    def _fork(self, body: Callable[[], int], release: Release, slot: int | None, cpus: list[int] | None) -> Child:
+        def enter_and_run() -> int:
+            self._close_in_child()
+            if slot is not None and self._listener is not None:
+                self._listener.close()
+            set_up_logging(release.settings.log_format, release.settings.log_level, slot)
+            os.chdir(release.folder)
+            importlib.invalidate_caches()
+            return body()
+
+        self.children.append(Child(enter_and_run, cpus))
+        return self.children[-1]

@@ -1,0 +1,56 @@
+"""The parent's side of the monitor. It holds the port, so that a wrong one fails the start and a restart drops none."""
+
+import socket
+import time
+
+from loguru import logger
+
+from kafkasup.shared.deaths import cause_of, name_of
+from kafkasup.shared.errors import Misconfigured
+from kafkasup.shared.kinds import Address
+from kafkasup.supervisor.child import Child
+from kafkasup.supervisor.launcher import Launcher
+from kafkasup.supervisor.release import Release
+from kafkasup.supervisor.restarts import RestartPolicy
+
+
+def listen(address: Address) -> socket.socket:
+    """Raises Misconfigured."""
+    is_dual = not address.host and socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if is_dual or ":" in address.host else socket.AF_INET
+    try:
+        return socket.create_server(address, family=family, dualstack_ipv6=is_dual)
+    except OSError as error:
+        raise Misconfigured(f"http cannot listen on {address.host}:{address.port}: {error.strerror}.") from None
+
+
+def address_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+class MonitorKeeper:
+    def __init__(self, launcher: Launcher) -> None:
+        self._launcher = launcher
+        self._child: Child | None = None
+        self._policy = RestartPolicy()
+        self._due = 0.0
+
+    def keep(self, release: Release) -> None:
+        now = time.monotonic()
+        if self._child is not None and (code := self._child.exit_code()) is not None:
+            if not self._child.was_killed:
+                logger.error("The monitor ended with {}. Starting it again.", name_of(cause_of(code)))
+                self._due = now + self._policy.after_death(lived_s=now - self._child.started_at, explained=False)
+            self._child = None
+        if self._child is None and now >= self._due:
+            try:
+                self._child = self._launcher.monitor(release)
+            except OSError as error:
+                logger.error("Cannot start the monitor: {}", error)
+                self._due = now + 1
+
+    def end(self) -> None:
+        """It has nothing to finish."""
+        if self._child is not None:
+            self._child.end_within(0)

@@ -1,0 +1,121 @@
+"""The metrics. Their names and labels are public: docs/monitoring.md lists them."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import accumulate
+from typing import Any
+
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+    SummaryMetricFamily,
+)
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from kafkasup.shared.lags import read_lags
+from kafkasup.shared.rundir import RunDir
+from kafkasup.shared.timings import BOUNDS_S
+from kafkasup.supervisor.holders import owned_partitions
+from kafkasup.supervisor.overview import PLANNED_CAUSES, SILENT_AFTER_S, UNPLANNED_CAUSES, Overview, read_overview
+
+_LAG_STALE_AFTER_S = 15
+_OUTCOMES = ("handled", "dropped", "dead_lettered", "skipped")
+_STATES = ("starting", "joining", "running", "waiting", "draining", "backoff", "stopped")
+
+
+def faults_of(overview: Overview, now: float) -> list[str]:
+    if now - overview.at > SILENT_AFTER_S:
+        return [f"The parent has made no heartbeat for {now - overview.at:.0f} s."]
+    return overview.faults
+
+
+class Metrics(Collector):
+    def __init__(self, run_dir: RunDir) -> None:
+        self._run_dir = run_dir
+
+    def collect(self) -> Iterable[Metric]:
+        overview = read_overview(self._run_dir)
+        make = _Families(overview.group)
+        return [*self._of_partitions(overview, make), *_of_work(overview, make), *_of_workers(overview, make)]
+
+    def _of_partitions(self, overview: Overview, make: "_Families") -> Iterator[Metric]:
+        lags, labels = read_lags(self._run_dir), ("topic", "partition")
+        is_fresh = time.monotonic() - lags.at < _LAG_STALE_AFTER_S and lags.at > 0
+        known = {(each.topic, each.number): each.records for each in lags.partitions if is_fresh}
+        yield make.gauge("broker_up", "1 if the lag could lately be read from the broker.", {(): is_fresh})
+        yield make.gauge(
+            "lag_records",
+            "The log's end less the committed offset.",
+            {which: records for which, records in known.items() if records is not None},
+            *labels,
+        )
+        owned = owned_partitions(overview, self._run_dir)
+        paused = {which: each.view.is_paused for which, each in owned.items()}
+        yield make.gauge("partition_paused", "1 if an operator has paused this host's partition.", paused, *labels)
+        held = {which: 0 if each.view.is_paused else each.held_s for which, each in owned.items()}
+        yield make.gauge("commit_held_seconds", "How long the lowest unfinished record has been that.", held, *labels)
+
+
+def _of_work(overview: Overview, make: "_Families") -> Iterator[Metric]:
+    counts = Counter(overview.counts)
+    yield make.counter("records", "Finished records.", {(each,): counts[each] for each in _OUTCOMES}, "outcome")
+    yield make.counter("failed_attempts", "Calls of a handler that raised.", {(): counts["failed_attempts"]})
+    commits = {("ok",): counts["commits"], ("failed",): counts["failed_commits"]}
+    yield make.counter("commits", "Commit requests.", commits, "outcome")
+    yield make.counter("offset_resets", "Positions that were no longer in the log.", {(): counts["resets"]})
+    yield make.counter(
+        "backpressure_seconds", "Time in which a worker had a full partition.", {(): counts["back_pressure_ms"] / 1000}
+    )
+    yield make.counter("rebalances", "Rebalances, once for each consumer.", {(): counts["rebalances"]})
+    summary = SummaryMetricFamily(
+        "kafkasup_rebalance_duration_seconds", "Until a consumer had claimed its partitions.", labels=["group"]
+    )
+    summary.add_metric([overview.group], counts["rebalances"], counts["rebalance_ms"] / 1000)
+    yield summary
+    histogram = HistogramMetricFamily(
+        "kafkasup_handler_duration_seconds", "The time of each call of a handler.", labels=["group", "handler"]
+    )
+    bounds = [*map(floatToGoString, BOUNDS_S), "+Inf"]
+    for handler, timings in overview.timings.items():
+        buckets = list(zip(bounds, accumulate(timings[:-1]), strict=True))
+        histogram.add_metric([overview.group, handler], buckets, timings[-1])
+    yield histogram
+
+
+def _of_workers(overview: Overview, make: "_Families") -> Iterator[Metric]:
+    workers, states = overview.workers, Counter(each.state for each in overview.workers)
+    yield make.gauge("healthy", "1 if /healthz passes.", {(): not faults_of(overview, time.monotonic())})
+    yield make.gauge("workers", "Slots, by their state.", {(each,): states[each] for each in _STATES}, "state")
+    restarts = {(cause,): overview.restarts.get(cause, 0) for cause in UNPLANNED_CAUSES + PLANNED_CAUSES}
+    yield make.counter("restarts", "Workers that were replaced.", restarts, "cause")
+    yield make.counter("cpu_seconds", "CPU time.", {(each.slot,): each.cpu_s for each in workers}, "slot")
+    for name, field, text in (
+        ("threads", "threads", "Handler threads, and the calls that async handlers may have in flight."),
+        ("busy_threads", "busy", "Those that are inside a handler."),
+        ("queued_records", "queued_records", "Records that are fetched and unfinished."),
+        ("queued_bytes", "queued_bytes", "Their size."),
+        ("resident_memory_bytes", "memory", "Resident memory."),
+    ):
+        yield make.gauge(name, text, {(each.slot,): getattr(each, field) for each in workers}, "slot")
+
+
+class _Families:
+    """`values` are by the values of `labels`."""
+
+    def __init__(self, group: str) -> None:
+        self._group = group
+
+    def gauge(self, name: str, text: str, values: Mapping[Any, float], *labels: str) -> Metric:
+        return self._filled(GaugeMetricFamily(f"kafkasup_{name}", text, labels=["group", *labels]), values)
+
+    def counter(self, name: str, text: str, values: Mapping[Any, float], *labels: str) -> Metric:
+        return self._filled(CounterMetricFamily(f"kafkasup_{name}", text, labels=["group", *labels]), values)
+
+    def _filled(self, family: GaugeMetricFamily | CounterMetricFamily, values: Mapping[Any, float]) -> Metric:
+        for labels, value in values.items():
+            family.add_metric([self._group, *map(str, labels)], float(value))
+        return family

@@ -1,0 +1,112 @@
+"""All that the parent knows, for commands and the monitor. It is no stored format: both ends are of one version."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from kafkasup.shared.errors import Trouble
+from kafkasup.shared.rundir import RunDir, write_whole
+from kafkasup.shared.timings import Timings
+from kafkasup.supervisor.control import ask
+
+SILENT_AFTER_S = 10
+"""With no heartbeat. A process makes several a second, also while its handlers wait or the broker is down."""
+PLANNED_CAUSES = ("reload", "max_memory", "max_records", "threads")
+UNPLANNED_CAUSES = ("crash", "timeout", "drain", "skip")
+"""Why a slot got a new process."""
+
+_PUBLIC = ("pid", "state", "app", "group", "scheme", "order", "threads", "drain_timeout", "http", "problems")
+_PUBLIC_OF_WORKER = ("slot", "set", "pid", "state", "cpus", "pinned", "restarts", "last_exit", "threads", "busy")
+_PUBLIC_COUNTS = ("processed", "failed_attempts", "dead_lettered", "skipped", "dropped", "resets")
+
+
+class Running(NamedTuple):
+    """The call with the lowest offset, of one assignment."""
+
+    token: int
+    offset: int
+    span: int
+    age_s: float
+
+
+class WorkerOverview(msgspec.Struct, kw_only=True):
+    slot: int
+    set: str | None
+    pid: int | None
+    state: str
+    cpus: list[int]
+    pinned: bool
+    restarts: int
+    """Those that nobody asked for."""
+    last_exit: str | None
+    threads: int
+    busy: int
+    memory: int
+    queued_records: int
+    queued_bytes: int
+    silent_s: float
+    """Since its last heartbeat."""
+    partitions: dict[str, list[int]]
+    running: list[Running]
+    problems: list[str]
+    cpu_s: float
+    counts: dict[str, int]
+    """Like `cpu_s`, these take in the slot's earlier processes."""
+
+
+class Overview(msgspec.Struct, kw_only=True):
+    at: float
+    """By the monotonic clock."""
+    pid: int
+    state: str
+    app: str
+    group: str
+    scheme: int
+    order: str
+    threads: int | str
+    drain_timeout: float
+    http: str | None
+    topics: dict[str, int]
+    """With their numbers of partitions."""
+    workers: list[WorkerOverview]
+    problems: list[str]
+    """Those of no one worker."""
+    faults: list[str]
+    """Why it is not healthy."""
+    is_ready: bool
+    counts: dict[str, int]
+    timings: dict[str, Timings]
+    restarts: dict[str, int]
+    """By cause. These three take in slots that are no longer used."""
+
+    def as_status(self) -> dict[str, Any]:
+        """What `status --json` prints. Its keys are public."""
+        workers = [
+            {name: getattr(each, name) for name in _PUBLIC_OF_WORKER}
+            | {name: each.counts.get(name, 0) for name in _PUBLIC_COUNTS}
+            | {"partitions": each.partitions, "problems": each.problems}
+            for each in self.workers
+        ]
+        return {name: getattr(self, name) for name in _PUBLIC} | {"workers": workers}
+
+
+def ask_for_overview(run_dir: RunDir) -> Overview:
+    """Raises Trouble."""
+    try:
+        return msgspec.convert(ask(run_dir.socket, {"command": "overview"}), Overview)
+    except msgspec.ValidationError:
+        raise Trouble("The supervisor runs another version of kafkasup. Only stop and status --json work.") from None
+
+
+def write_overview(run_dir: RunDir, overview: Overview) -> None:
+    write_whole(_path(run_dir), msgspec.json.encode(overview))
+
+
+def read_overview(run_dir: RunDir) -> Overview:
+    """For the monitor, which has to answer even if the parent does not. There is one before it starts."""
+    return msgspec.json.decode(_path(run_dir).read_bytes(), type=Overview)
+
+
+def _path(run_dir: RunDir) -> Path:
+    return run_dir.boards / "overview.json"

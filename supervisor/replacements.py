@@ -1,0 +1,133 @@
+"""Decides which worker is replaced next, for a reload or because it is worn out. Only one is at a time."""
+
+import time
+from collections.abc import Callable
+
+import msgspec
+from loguru import logger
+
+from kafkasup.shared.board import PROCESSED
+from kafkasup.shared.consumer_count import threads_for
+from kafkasup.shared.errors import Misconfigured
+from kafkasup.shared.kinds import format_ranges
+from kafkasup.shared.rundir import RunDir
+from kafkasup.supervisor.fleet import Fleet
+from kafkasup.supervisor.release import Release, Releases, check_successor
+from kafkasup.supervisor.slot import Slot
+from kafkasup.supervisor.swap import Swap, SwapFailed
+
+_YOUNGEST_S = 10
+"""A limit below what the app takes when it starts would otherwise have workers replaced without a break."""
+_RETRY_S = 60
+_REMEMBERED_RELOADS = 16
+
+
+class Reload(msgspec.Struct):
+    replaced: list[int] = []
+    is_over: bool = False
+    error: str = ""
+    detail: str = ""
+
+
+class Replacements:
+    def __init__(self, fleet: Fleet, releases: Releases, run_dir: RunDir, on_reloaded: Callable[[], None]) -> None:
+        self.reloads: dict[int, Reload] = {}
+        """By ticket. The last may be waiting for the one before it."""
+        self.problem = ""
+        """The last failure, until a later try succeeds."""
+        self.swap: Swap | None = None
+        self._fleet = fleet
+        self._releases = releases
+        self._run_dir = run_dir
+        self._on_reloaded = on_reloaded
+        self._under_way: tuple[Reload, Release] | None = None
+        self._next_recycling = 0.0
+
+    @property
+    def is_reloading(self) -> bool:
+        return not all(each.is_over for each in self.reloads.values())
+
+    def ask_for_reload(self) -> int:
+        """Returns its ticket. Those who ask while one is under way share the next."""
+        ticket = max(self.reloads, default=0)
+        if not self.is_reloading or (self._under_way and self._under_way[0] is self.reloads[ticket]):
+            ticket += 1
+            self.reloads[ticket] = Reload()
+            self.reloads.pop(ticket - _REMEMBERED_RELOADS, None)
+        return ticket
+
+    def advance(self) -> None:
+        try:
+            if self.swap is not None and self.swap.advance():
+                if self._under_way is None:
+                    self.problem = ""
+                elif self.swap.slot.release is self._under_way[1]:
+                    self._under_way[0].replaced.append(self.swap.slot.number)
+                self.swap = None
+            if self.swap is None and not self._fleet.is_stopping:
+                self.swap = self._next_of_reload() if self.is_reloading else self._next_worn_out()
+        except SwapFailed as failure:
+            self.swap = None
+            self._fail(str(failure).strip(), failure.detail)
+
+    def _next_of_reload(self) -> Swap | None:
+        if self._under_way is None:
+            try:
+                check_successor(self._fleet.release, release := self._releases.current())
+            except Misconfigured as refusal:
+                self._end_in_failure(self._oldest_open(), str(refusal), "")
+                return None
+            logger.info("Reloading from {}.", release.folder)
+            self._under_way = self._oldest_open(), release
+        reload, release = self._under_way
+        for slot in self._fleet.wanted():
+            if slot.release is not release:
+                return Swap(self._fleet, self._run_dir, slot, release, "reload")
+        reload.is_over, self._under_way, self.problem = True, None, ""
+        self._fleet.adopt(release)
+        self._on_reloaded()
+        logger.info("Reloaded.")
+        return None
+
+    def _oldest_open(self) -> Reload:
+        return next(each for each in self.reloads.values() if not each.is_over)
+
+    def _next_worn_out(self) -> Swap | None:
+        now = time.monotonic()
+        by_age = sorted((slot.worker.started_at, slot.number, slot) for slot in self._fleet.wanted() if slot.worker)
+        for started_at, _, slot in by_age if now >= self._next_recycling else ():
+            if slot.seen.report.state == "running" and (wear := self._wear(slot, now - started_at)):
+                logger.info("Replacing slot {}: {}.", slot.number, wear[1])
+                return Swap(self._fleet, self._run_dir, slot, slot.release, wear[0])
+        return None
+
+    def _wear(self, slot: Slot, age_s: float) -> tuple[str, str] | None:
+        """The cause, and the reason in words."""
+        settings, report, records = slot.settings, slot.seen.report, slot.seen.total(PROCESSED)
+        if settings.max_records and records >= settings.max_records:
+            return "max_records", f"it has run {records:,} records, and max_records is {settings.max_records:,}"
+        if settings.max_memory and slot.usage.memory > settings.max_memory and records and age_s > _YOUNGEST_S:
+            return "max_memory", f"it takes {slot.usage.memory >> 20} MB, and max_memory is {settings.max_memory >> 20}"
+        if settings.follows_partitions and all(report.topics.values()):
+            partitions, procs = sum(report.topics.values()), len(self._fleet.of_set(slot.set_name))
+            if (threads := threads_for(partitions, procs)) != report.threads:
+                return (
+                    "threads",
+                    f"threads {report.threads} -> {threads}, for {partitions} partitions on {procs} workers",
+                )
+        return None
+
+    def _fail(self, error: str, detail: str) -> None:
+        if self._under_way is not None:
+            self._end_in_failure(self._under_way[0], error, detail)
+        else:
+            self._next_recycling = time.monotonic() + _RETRY_S
+            self.problem = f"A worker could not be replaced, which is tried again in {_RETRY_S} s. {error}"
+            logger.bind(detail=detail).error(self.problem)
+
+    def _end_in_failure(self, reload: Reload, error: str, detail: str) -> None:
+        done = f"Slots {format_ranges(sorted(reload.replaced))} run the new release, and the others the old one."
+        outcome = done if reload.replaced else "The old workers are still at work."
+        self.problem = reload.error = f"The reload failed. {error.rstrip('.')}. {outcome}"
+        reload.detail, reload.is_over, self._under_way = detail, True, None
+        logger.bind(detail=detail).error(self.problem)

@@ -1,0 +1,121 @@
+"""Sums up the fleet: what `status` shows, whether it is healthy, and whether it is ready."""
+
+import os
+import time
+from collections import Counter
+
+from loguru import logger
+
+from kafkasup.shared.board import PROCESSED
+from kafkasup.supervisor.fleet import Fleet
+from kafkasup.supervisor.overview import SILENT_AFTER_S, UNPLANNED_CAUSES, Overview, Running, WorkerOverview
+from kafkasup.supervisor.replacements import Replacements
+from kafkasup.supervisor.slot import Slot
+from kafkasup.supervisor.topology import allowed_cpus
+from kafkasup.supervisor.totals import Totals
+
+
+class Survey:
+    def __init__(self, fleet: Fleet, replacements: Replacements, http: str | None) -> None:
+        self.has_started = False
+        """Every worker has been in the group, or waiting for the broker or a topic."""
+        self._fleet = fleet
+        self._replacements = replacements
+        self._http = http
+        self._warned_of: dict[str | None, tuple[int, int]] = {}
+
+    def tick(self) -> None:
+        """Call after the fleet's `watch`."""
+        fleet = self._fleet
+        self.has_started |= all(slot.seen.report.state in ("running", "waiting") for slot in fleet.wanted())
+        for name in fleet.release.sets:
+            self._notice_idle_consumers(name, fleet.of_set(name))
+
+    def overview(self, problems: list[str]) -> Overview:
+        fleet, settings, now = self._fleet, self._fleet.release.settings, time.monotonic()
+        shown = [slot for slot in fleet.slots if slot.is_wanted or slot.worker]
+        workers = [_describe(slot, now, is_stopping=fleet.is_stopping) for slot in shown]
+        totals = sum((slot.totals() for slot in fleet.slots), Totals())
+        is_working = any(each.state == "running" for each in workers) or self._replacements.swap is not None
+        return Overview(
+            at=now,
+            pid=os.getpid(),
+            state="stopping" if fleet.is_stopping else "reloading" if self._replacements.is_reloading else "running",
+            **{name: getattr(settings, name) for name in ("app", "group", "scheme", "order", "threads")},
+            drain_timeout=settings.drain_timeout,
+            http=self._http,
+            topics={name: count for slot in shown for name, count in slot.seen.report.topics.items()},
+            workers=workers,
+            problems=[each for each in (*problems, self._replacements.problem) if each],
+            faults=[fault for slot in fleet.wanted() if (fault := _fault(slot, now))],
+            is_ready=self.has_started and is_working and not fleet.is_stopping,
+            counts=dict(totals.counts),
+            timings=totals.timings,
+            restarts=dict(sum((slot.restarts for slot in fleet.slots), Counter[str]())),
+        )
+
+    def _notice_idle_consumers(self, name: str | None, slots: list[Slot]) -> None:
+        own, counts = slots[0].settings, slots[0].seen.report.topics.values()
+        partitions, consumers = sum(counts), len(slots) * (1 if own.follows_partitions else own.consumers)
+        if counts and all(counts) and self._warned_of.get(name) != (partitions, consumers):
+            self._warned_of[name] = partitions, consumers
+            if consumers > partitions:
+                logger.warning(
+                    "There are more consumers ({}) than partitions ({}), so at least {} will be idle. {}",
+                    *(consumers, partitions, consumers - partitions),
+                    "Scheme 2 can keep many threads busy on one partition."
+                    if own.scheme == 1
+                    else "Fewer procs or fetchers with more threads would use them all.",
+                )
+
+
+def _silent_s(slot: Slot, now: float) -> float:
+    return max(now - slot.seen.heartbeat_ns / 1e9, 0) if slot.seen.heartbeat_ns else 0
+
+
+def _fault(slot: Slot, now: float) -> str:
+    if (silent_s := _silent_s(slot, now)) > SILENT_AFTER_S:
+        return f"Slot {slot.number} has made no heartbeat for {silent_s:.0f} s."
+    lived_s = now - slot.worker.started_at if slot.worker else 0
+    if slot.policy.keeps_crashing(now, lived_s=lived_s, has_worked=slot.seen.total(PROCESSED) > 0):
+        return f"Slot {slot.number} keeps crashing."
+    return ""
+
+
+def _describe(slot: Slot, now: float, *, is_stopping: bool) -> WorkerOverview:
+    report, totals, policy = slot.seen.report, slot.totals(), slot.policy
+    state, problems = report.state, report.problems
+    if slot.worker is None:
+        state = "stopped" if is_stopping else "backoff"
+    elif slot.dismissed_for or state == "standby":
+        state = "draining" if slot.dismissed_for else "joining"
+    if policy.fruitless_deaths > 1 and state in ("backoff", "starting", "joining"):
+        problems = [
+            f"{policy.fruitless_deaths} processes in a row died with no record finished and none to "
+            f"blame, the last with {slot.last_exit}."
+            + (" The slot has given its partitions up to the others." if policy.gives_up_partitions else ""),
+            *problems,
+        ]
+    calls = sorted(slot.seen.calls(), key=lambda call: -call.offset)
+    lowest = {call.token: call for call in calls}.values()
+    return WorkerOverview(
+        slot=slot.number,
+        set=slot.set_name,
+        pid=slot.worker.pid if slot.worker else None,
+        state=state,
+        cpus=slot.cpus or allowed_cpus(),
+        pinned=slot.cpus is not None,
+        restarts=sum(slot.restarts[cause] for cause in UNPLANNED_CAUSES),
+        last_exit=slot.last_exit,
+        threads=report.threads,
+        busy=len(calls),
+        memory=slot.usage.memory,
+        queued_records=report.queued_records,
+        queued_bytes=report.queued_bytes,
+        silent_s=_silent_s(slot, now),
+        partitions=report.partitions,
+        running=[Running(each.token, each.offset, each.span, now - slot.watchdog.first_seen[each]) for each in lowest],
+        problems=problems,
+        cpu_s=totals.cpu_s,
+        counts=dict(totals.counts),
+    )
