@@ -86,6 +86,17 @@ class RunDir:
             raise Misconfigured(f"run_dir {self.path} was written by a later kafkasup. Use another --run-dir.")
         return identity.member_prefix
 
+    def journals_of(self, partition: tuple[str, int]) -> Path:
+        """Each is named by its assignment's token."""
+        return self.journals / f"{partition[0]}-{partition[1]}"
+
+    def partition_of(self, token: int) -> tuple[str, int] | None:
+        """For an assignment whose worker cannot say."""
+        for path in self.journals.glob(f"*/{token:016x}"):
+            topic, _, number = path.parent.name.rpartition("-")
+            return topic, int(number)
+        return None
+
     def slots_with_members(self) -> set[int]:
         """The slots whose static ids may still be in a group."""
         return {int(path.name.partition(".")[0]) for path in self.members.glob("[0-9]*.json")}

@@ -10,6 +10,8 @@ from kafkasup.shared.deaths import TIMED_OUT, Death, cause_of, write_death
 from kafkasup.shared.rundir import RunDir
 from kafkasup.supervisor.watchdog import Watchdog
 
+_NAMED_SUSPECTS = 4
+
 
 def deaths_by_token(calls: list[Call], exit_code: int, watchdog: Watchdog) -> dict[int, Death]:
     """`calls` are those that the board showed when the process died. Pure."""
@@ -35,6 +37,13 @@ def note_deaths(run_dir: RunDir, deaths: dict[int, Death]) -> None:
             write_death(run_dir, token, death)
     except OSError as error:
         logger.error("Cannot note which records were running: {}", error)
+
+
+def name_suspects(run_dir: RunDir, deaths: dict[int, Death]) -> list[tuple[str, int, int]]:
+    """A few of them, for operators."""
+    partitions = {token: run_dir.partition_of(token) for token in list(deaths)[:_NAMED_SUSPECTS]}
+    named = [(*which, at) for token, which in partitions.items() if which for at in deaths[token].offsets]
+    return named[:_NAMED_SUSPECTS]
 
 
 def examine_leftovers(run_dir: RunDir) -> None:

@@ -53,6 +53,14 @@ class WorkerOverview(msgspec.Struct, kw_only=True):
     cpu_s: float
     counts: dict[str, int]
     """Like `cpu_s`, these take in the slot's earlier processes."""
+    suspects: list[tuple[str, int, int]] = []
+    """Some of the records that were in a handler at `last_exit`."""
+
+    def describe_last_exit(self) -> str:
+        """Empty if there has been none."""
+        records = ", ".join(f"{topic}[{number}]@{offset}" for topic, number, offset in self.suspects)
+        running = f", with {records} in a handler" if records else ""
+        return f"Its last process ended with {self.last_exit}{running}." if self.last_exit else ""
 
 
 class Overview(msgspec.Struct, kw_only=True):

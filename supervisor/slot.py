@@ -14,7 +14,7 @@ from kafkasup.shared.kinds import format_ranges
 from kafkasup.shared.rundir import RunDir
 from kafkasup.shared.settings import Settings
 from kafkasup.supervisor.child import Child, Usage
-from kafkasup.supervisor.inquest import deaths_by_token, log_stacks, note_deaths
+from kafkasup.supervisor.inquest import deaths_by_token, log_stacks, name_suspects, note_deaths
 from kafkasup.supervisor.release import Release
 from kafkasup.supervisor.restarts import RestartPolicy
 from kafkasup.supervisor.totals import Totals
@@ -43,6 +43,8 @@ class Slot:
         self.policy = RestartPolicy()
         self.watchdog = Watchdog(0, 0)
         self.last_exit: str | None = None
+        self.suspects: list[tuple[str, int, int]] = []
+        """Some of the records that were in a handler at `last_exit`."""
         self.cause: str | None = None
         """Why its last worker ended."""
         self.restarts: Counter[str] = Counter()
@@ -112,6 +114,7 @@ class Slot:
         if cause != self.dismissed_for:
             details = [last.report.refusal] if last.report.refusal else last.report.problems[:1] if code > 0 else []
             self.last_exit = _EXITS.get(cause) or " ".join([name_of(cause_of(code)), *(f"({d})" for d in details)])
+            self.suspects = name_suspects(self._run_dir, deaths)
             self.policy.crashed_at += [now] if cause == "crash" else []
             explained = last.total(PROCESSED) > 0 or bool(deaths)
             self.wait_s = self.policy.after_death(lived_s=now - worker.started_at, explained=explained)

@@ -118,4 +118,5 @@ def _describe(slot: Slot, now: float, *, is_stopping: bool) -> WorkerOverview:
         problems=problems,
         cpu_s=totals.cpu_s,
         counts=dict(totals.counts),
+        suspects=slot.suspects,
     )

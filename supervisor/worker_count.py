@@ -74,8 +74,10 @@ class WorkerCount:
         is_busy = fmean(each.load for each in window) >= _BUSY
         if not (is_lagging and is_busy and shortfall > 0 and now.workers < most and now.at >= self._adds_from):
             return None
-        was_flap = now.at - self._removed_at < 5 * self._down_after_s
-        self._down_after_s = min(2 * self._down_after_s, _LONGEST_DOWN_AFTER_S) if was_flap else _DOWN_AFTER_S
+        if now.at - self._removed_at < 5 * self._down_after_s:
+            self._down_after_s = min(2 * self._down_after_s, _LONGEST_DOWN_AFTER_S)
+        elif self._removed_at > -math.inf:
+            self._down_after_s = max(self._down_after_s // 2, _DOWN_AFTER_S)
         self._rate_before_adding, self._removed_at = rate, -math.inf
         return Decision(
             min(math.ceil(now.workers * (1 + shortfall / rate)), most),

@@ -1,7 +1,5 @@
 """The crash journal: the file that holds one assignment's ledger, named by that assignment's token."""
 
-from pathlib import Path
-
 from kafkasup.shared.deaths import death_path, read_death
 from kafkasup.shared.mapped import MappedWords, read_words
 from kafkasup.shared.rundir import RunDir
@@ -18,7 +16,7 @@ def recover(run_dir: RunDir, partition: PartitionId, commit: Commit) -> Commit:
 
     It may have more suspects than a commit can carry.
     """
-    words = read_words(_folder(run_dir, partition) / f"{commit.token:016x}", _STAMP, FIRST_CELL)
+    words = read_words(run_dir.journals_of(partition) / f"{commit.token:016x}", _STAMP, FIRST_CELL)
     if words is None:
         return commit
     progress = commit.progress.merged(read_progress(words)).trimmed()
@@ -30,7 +28,7 @@ def recover(run_dir: RunDir, partition: PartitionId, commit: Commit) -> Commit:
 
 def commit_journals(member: Member, run_dir: RunDir, partitions: list[PartitionId]) -> None:
     """For partitions that are handed over unclaimed: their next owner may be on a host without our journals."""
-    with_journal = [each for each in partitions if any(_folder(run_dir, each).glob("*"))]
+    with_journal = [each for each in partitions if any(run_dir.journals_of(each).glob("*"))]
     offsets = {}
     for which, (_, commit) in member.committed(with_journal, 2).items() if with_journal else ():
         if commit is not None and (later := recover(run_dir, which, commit)) != commit:
@@ -43,7 +41,7 @@ def commit_journals(member: Member, run_dir: RunDir, partitions: list[PartitionI
 
 class Journal:
     def __init__(self, run_dir: RunDir, partition: PartitionId, token: int) -> None:
-        folder = _folder(run_dir, partition)
+        folder = run_dir.journals_of(partition)
         folder.mkdir(exist_ok=True)
         self._superseded = [path for old in folder.iterdir() for path in (old, death_path(run_dir, old.name))]
         self._file = MappedWords(folder / f"{token:016x}", _STAMP, FIRST_CELL)
@@ -58,7 +56,3 @@ class Journal:
     def remove(self) -> None:
         """Call once the broker has all that this journal says."""
         self._file.path.unlink(missing_ok=True)
-
-
-def _folder(run_dir: RunDir, partition: PartitionId) -> Path:
-    return run_dir.journals / f"{partition[0]}-{partition[1]}"

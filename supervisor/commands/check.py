@@ -1,6 +1,7 @@
 """`kafkasup check`: tries what a start would do, without joining the group or running a hook."""
 
 import shutil
+import sys
 import textwrap
 import traceback
 from collections.abc import Iterator
@@ -99,7 +100,7 @@ def _placement(settings: Settings, workers: int) -> Finding:
 
 def _print(finding: Finding) -> None:
     head = f"{finding.level:<8}{finding.subject:<10}"
-    width = shutil.get_terminal_size((1000, 0)).columns
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
     print(
         textwrap.fill(printable(finding.text), width, initial_indent=head, subsequent_indent=" " * len(head)),
         flush=True,

@@ -7,14 +7,13 @@ from collections.abc import Callable
 from kafkasup.shared.errors import Misconfigured, Trouble
 from kafkasup.shared.logs import printable
 from kafkasup.shared.orders import Order, leave_order
+from kafkasup.shared.pauses import read_pauses
 from kafkasup.shared.rundir import RunDir
 from kafkasup.supervisor.commands.ordering import have_carried_out
 from kafkasup.supervisor.control import ask
 from kafkasup.supervisor.holders import Owned, owned_partitions
 from kafkasup.supervisor.overview import ask_for_overview
 
-_LOOK_FOR_S = 3
-"""A record that kills its worker is out of sight between two processes."""
 _RUNNING_GRACE_S = 2
 _KEPT_WHILE_PAUSED_S = 86400
 _COUNTED_WITHIN_S = 1
@@ -25,49 +24,54 @@ def skip(run_dir: RunDir, record: str, reason: str, confirm: Callable[[], bool])
     if not (match := re.fullmatch(r"([\w.-]+)(?::(\d{1,9}):|\[(\d{1,9})\]@)(\d{1,18})", record)):
         raise Misconfigured(f"A record is named as TOPIC:PARTITION:OFFSET, such as orders:3:1207, not {record!r}.")
     which, offset = (match[1], int(match[2] or match[3])), int(match[4])
-    owned, reason = _holding(run_dir, which, offset), printable(reason)[:_REASON_CHARS]
-    print(printable(f"{owned.describe_holder()}."))
-    if owned.call is not None:
+    label, reason = f"{which[0]}[{which[1]}]", printable(reason)[:_REASON_CHARS]
+    if (owned := _holding(run_dir, which, offset)) is None:
+        print(f"{label}@{offset} was in a handler when its worker last died.")
+    else:
+        print(printable(f"{owned.describe_holder()}."))
+    if owned and owned.call:
         print("Its worker will be replaced, since a thread cannot be stopped. What the handler has done stays done.")
     if not confirm():
         raise Trouble("Nothing was changed.")
     # Again, because the answer may have taken a while.
     owned, overview = _holding(run_dir, which, offset), ask_for_overview(run_dir)
-    if owned.view.is_paused and owned.call is None:
+    if read_pauses(run_dir, overview.group).covers(which) and not (owned and owned.call):
         leave_order(run_dir, which, Order("skip", overview.group, offset, time.time() + _KEPT_WHILE_PAUSED_S, reason))
-        print(f"{owned.label} is paused. The record is skipped when it is resumed, if that is within a day.")
+        print(f"{label} is paused. The record is skipped when it is resumed, if that is within a day.")
         return
     condemn_at = time.monotonic() + _RUNNING_GRACE_S
 
     def end_its_call() -> None:
-        if time.monotonic() > condemn_at:
+        if owned and time.monotonic() > condemn_at:
             ask(run_dir.socket, {"command": "condemn", "token": owned.view.token, "offset": offset})
 
     have_carried_out(run_dir, overview.group, overview.drain_timeout, "skip", {which: offset}, reason, end_its_call)
     before, deadline = overview.counts.get("skipped_by_operator", 0), time.monotonic() + _COUNTED_WITHIN_S
     while ask_for_overview(run_dir).counts.get("skipped_by_operator", 0) == before:
         if time.monotonic() > deadline:
-            print(f"{owned.label}@{offset} finished by itself meanwhile.")
+            print(f"{label}@{offset} is finished, perhaps by itself. kafkasup dlq show says whether it has a letter.")
             return
         time.sleep(0.1)
-    print(f"Skipped {owned.label}@{offset}. It is in the dead-letter topic, and kafkasup dlq replay can run it again.")
+    print(f"Skipped {label}@{offset}. It is in the dead-letter topic, and kafkasup dlq replay can run it again.")
 
 
-def _holding(run_dir: RunDir, which: tuple[str, int], offset: int) -> Owned:
-    """Only a holder can be skipped, so that a slip of the finger cannot take a healthy record."""
-    label, deadline = f"{which[0]}[{which[1]}]", time.monotonic() + _LOOK_FOR_S
-    while True:
-        owned = owned_partitions(ask_for_overview(run_dir), run_dir).get(which)
-        if owned is None:
-            cause = f"No worker on this host has {label}. kafkasup lag shows who has."
-        elif owned.holder is None:
-            cause = f"No record holds back the commit of {label}."
-        elif owned.holder.offset != offset:
-            cause = f"That is not the record that holds {label} back: {owned.describe_holder()}."
-        elif owned.call is not None and owned.call.span > 1:
-            cause = "It is part of a running batch, where any record may be the stuck one. handler_timeout splits that."
-        else:
+def _holding(run_dir: RunDir, which: tuple[str, int], offset: int) -> Owned | None:
+    """Raises Trouble for any other record, so that a slip of the finger cannot take a healthy one.
+
+    None for one that is out of sight because its workers keep dying.
+    """
+    label, overview = f"{which[0]}[{which[1]}]", ask_for_overview(run_dir)
+    owned = owned_partitions(overview, run_dir).get(which)
+    if owned and owned.holder and owned.holder.offset == offset:
+        if owned.call is None or owned.call.span == 1:
             return owned
-        if time.monotonic() > deadline:
-            raise Trouble(f"{cause} Nothing was changed.")
-        time.sleep(0.05)
+        cause = "It is part of a running batch, where any record may be the stuck one. handler_timeout splits that."
+    elif any((*which, offset) in worker.suspects for worker in overview.workers):
+        return None
+    elif owned is None:
+        cause = f"No worker on this host has {label}. kafkasup lag shows who has."
+    elif owned.holder is None:
+        cause = f"No record holds back the commit of {label}."
+    else:
+        cause = f"That is not the record that holds {label} back: {owned.describe_holder()}."
+    raise Trouble(f"{cause} Nothing was changed.")

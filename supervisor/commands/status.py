@@ -45,8 +45,7 @@ def print_status(run_dir: RunDir) -> None:
             f"{counts['dead_lettered'] + counts['skipped']:,}",
             " ".join(f"{topic}[{format_ranges(numbers)}]" for topic, numbers in worker.partitions.items()) or "-",
         )
-        last_exit = [f"The last restart followed {worker.last_exit}."] if worker.restarts else []
-        for problem in worker.problems + last_exit:
+        for problem in filter(None, [*worker.problems, worker.describe_last_exit()]):
             slots_by_problem.setdefault(problem, []).append(worker.slot)
     console.print(table)
     for problem in overview.faults + overview.problems:

@@ -22,6 +22,7 @@ def test_a_reload_under_load_brings_new_code_with_no_rebalance_and_no_repeat(sce
     scene.topic(4)
     bystander = scene.start("--threads", 1, "--http", "127.0.0.1:0", host="b")
     supervisor = scene.start("--procs", 2, "--scheme", scheme, "--threads", 1)
+    supervisor.wait_running()
     supervisor.wait_for(
         lambda: [len(each.assignment.topic_partitions) > 0 for each in scene.kafka.members(scene.group)] == [True] * 3,
         "all have a share",

@@ -82,7 +82,10 @@ def test_a_stuck_record_is_named_and_can_be_skipped(scene, scheme, poison):
     before, stuck, after = scene.produce([{"key": "k\x1b[31m", "value": each} for each in ({}, {"poison": poison}, {})])
     supervisor = scene.start("--scheme", scheme, "--threads", 1, *KEEP_TRYING)
     scene.wait_started(stuck)
-    if poison != "segfault":
+    if poison == "segfault":
+        named = f"ended with SIGSEGV, with {topic}[0]@1 in a handler"
+        supervisor.wait_for(lambda: named in scene.succeed("status"), "it is named")
+    else:
         status = supervisor.wait_for(
             lambda: (text := scene.succeed("status")).count("has held") and text, "it is named"
         )

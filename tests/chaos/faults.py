@@ -86,6 +86,34 @@ def join_and_leave(world, fault, draw):
     return world.wait_flowing() - left_at
 
 
+def reload(world, fault, draw):
+    world.scene.succeed("reload", host=draw.choice("ab"))
+    return world.wait_flowing() - fault.began
+
+
+def scale(world, fault, draw):
+    host = draw.choice("ab")
+    world.scene.succeed("scale", PROCS + draw.choice([-1, 1]), host=host)
+    world.wait_flowing()
+    asked_at = time.monotonic()
+    world.scene.succeed("scale", PROCS, host=host)
+    return world.wait_flowing() - asked_at
+
+
+def pause(world, fault, draw):
+    """Half of the partitions, on both hosts, through a reload."""
+    scene, paused = world.scene, draw.sample(range(PARTITIONS), PARTITIONS // 2)
+    for host in "ab":
+        scene.succeed("pause", world.topic, "-p", ",".join(map(str, paused)), host=host)
+    paused_at = time.monotonic()
+    scene.succeed("reload", host=draw.choice("ab"))
+    resumed_at = time.monotonic()
+    assert not [run for run in scene.history.runs() if run.partition in paused and run.start > paused_at]
+    for host in "ab":
+        scene.succeed("resume", host=host)
+    return world.wait_flowing() - resumed_at
+
+
 def poison(kind, world, fault, draw):
     """Its recovery is the time until the commit has passed it."""
     key = draw.randrange(KEYS)
@@ -104,6 +132,9 @@ FAULTS = {
     "restart the broker": restart_broker,
     "leave and join": leave_and_join,
     "join and leave": join_and_leave,
+    "reload": reload,
+    "scale": scale,
+    "pause": pause,
     **{
         f"poison: {kind}": partial(poison, kind)
         for kind in ("raise", "invalid", "sys.exit", "segfault", "oom", "os._exit", "hang", "gil")

@@ -28,6 +28,7 @@ class AgainstTheModel(RuleBasedStateMachine):
         self.running = []
         self.waiting = {}
         self.now = 0
+        self.paused = set()
 
     def may_run(self):
         busy = {job.offset for job in self.running} | set(self.waiting)
@@ -35,12 +36,15 @@ class AgainstTheModel(RuleBasedStateMachine):
             offset
             for n, (where, offset, lane) in enumerate(self.unfinished)
             if not where.closed
+            and where not in self.paused
             and offset not in busy
             and (lane is None or all((w, k) != (where, lane) for w, _, k in self.unfinished[:n]))
         }
 
     @rule(which=st.integers(0, 2), lanes=st.lists(st.sampled_from([None, b"", b"a", b"b"]), min_size=1, max_size=6))
     def fetch(self, which, lanes):
+        if self.windows[which] in self.paused:
+            return
         admit(self.scheduler, self.windows[which], self.next_offset, lanes)
         self.unfinished += [(self.windows[which], self.next_offset + n, lane) for n, lane in enumerate(lanes)]
         self.next_offset += len(lanes)
@@ -76,6 +80,11 @@ class AgainstTheModel(RuleBasedStateMachine):
     def revoke_and_assign_again(self, which):
         self.scheduler.close([self.windows[which]])
         self.windows[which] = window()
+
+    @rule(which=st.integers(0, 2))
+    def pause_or_resume(self, which):
+        self.paused ^= {self.windows[which]}
+        self.scheduler.set_paused(self.windows[which], self.windows[which] in self.paused)
 
     @invariant()
     def exactly_what_may_run_is_ready(self):

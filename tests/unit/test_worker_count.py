@@ -1,0 +1,62 @@
+"""`--procs MIN:MAX` against a simulated topic."""
+
+import random
+
+from kafkasup.supervisor.worker_count import Sample, WorkerCount
+
+TICK_S, EACH = 2, 1000
+
+
+def simulate(offered, seconds, *, workers=1, can_feed=64, capacity=lambda workers: workers * EACH, seed=0, busy=None):
+    """Returns each change as (time, workers), and the lag at the end. A change costs a second's work."""
+    policy, draw, changes = WorkerCount(1, 16, 1), random.Random(seed), []
+    backlog = processed = 0
+    for now in range(0, seconds, TICK_S):
+        backlog += offered(now) * TICK_S * draw.uniform(0.9, 1.1)
+        most = capacity(workers) * (TICK_S - bool(changes and changes[-1][0] == now - TICK_S))
+        done = min(backlog, most)
+        backlog, processed = backlog - done, processed + done
+        lag = round(backlog + done / TICK_S * draw.random())
+        if decision := policy.observe(Sample(now, workers, lag, round(processed), busy or done / most, can_feed)):
+            workers = decision.workers
+            changes.append((now, workers))
+    return changes, backlog
+
+
+def test_it_follows_a_day_up_and_down_without_turning_round():
+    for seed in range(20):
+        changes, lag = simulate(lambda now: 6500 if 300 < now < 2000 else 400, 4000, seed=seed)
+        sizes = [workers for _, workers in changes]
+        top = sizes.index(max(sizes))
+        assert sizes[:top] == sorted(sizes[:top]) and sizes[top:] == sorted(sizes[top:], reverse=True)
+        assert 7 <= max(sizes) <= 16 and changes[top][0] < 500
+        assert (sizes[-1], lag) == (1, 0)
+
+
+def test_a_steady_load_settles_whatever_its_level():
+    for offered in range(500, 9000, 250):
+        changes, lag = simulate(lambda _, offered=offered: offered, 7200)
+        assert [at for at, _ in changes if at > 1800] == [] or offered % EACH == 0, offered
+        assert lag < 10 * offered
+
+
+def test_a_short_burst_changes_nothing():
+    assert simulate(lambda now: 3000 if 100 < now < 106 else 500, 600)[0] == []
+
+
+def test_a_load_that_comes_and_goes_does_not_make_it_flap():
+    changes, _ = simulate(lambda now: 2500 if now % 300 < 100 else 200, 4 * 3600)
+    assert len([at for at, _ in changes if at > 3600]) <= 2
+
+
+def test_it_never_goes_past_the_partitions_and_comes_back_to_them():
+    assert max(workers for _, workers in simulate(lambda _: 50_000, 600, can_feed=5)[0]) == 5
+    assert [workers for _, workers in simulate(lambda _: 50_000, 600, workers=9, can_feed=5)[0]] == [5]
+
+
+def test_lag_behind_a_stuck_record_or_a_rate_limit_adds_none():
+    assert simulate(lambda _: 500, 600, capacity=lambda _: 100, busy=0.1)[0] == []
+
+
+def test_it_holds_back_when_more_workers_gain_nothing():
+    assert [workers for _, workers in simulate(lambda _: 5000, 300, capacity=lambda _: EACH)[0]] == [2]
