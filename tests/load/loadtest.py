@@ -1,101 +1,154 @@
-"""`make loadtest`: both schemes beside a bare consume() loop, on one real broker, in interleaved repeats."""
+"""`make loadtest`: kafkasup beside hand-written loops and its peers, on one real broker, in interleaved repeats."""
 
 import argparse
 import json
-import statistics
-import subprocess
+import os
+import re
 import sys
 import tempfile
+import time
+from dataclasses import replace
 from pathlib import Path
 
 from rich.console import Console
-from rich.table import Table
 
 from deploy.kafka.broker import Broker
-from tests.support.kafka import Kafka, unique
+from kafkasup.shared.kinds import parse_ranges
+from tests.load import peers, report, workloads
+from tests.load.data import Data
+from tests.load.measure import Run
+from tests.support.kafka import Kafka
 from tests.support.scene import Scene, keyed
-from tests.support.supervisor import Supervisor, clean_environ
 
-ROOT = Path(__file__).parents[2]
-PARTITIONS, KEYS, VALUE_BYTES = 8, 10_000, 100
-BARE = "bare consume() loop"
-CONTENDERS = {
-    BARE: None,
-    "scheme 1, 1 thread": ["--scheme", 1, "--threads", 1],
-    "scheme 2, key order, 4 threads": ["--scheme", 2, "--threads", 4],
-}
+console = Console(highlight=False, markup=False, width=None if sys.stdout.isatty() else 130)
 
 
-def fill(kafka, records):
-    topic = kafka.create_topic(PARTITIONS)
-    producer = kafka.producer(**{"linger.ms": 50})
-    for n in range(records):
-        producer.produce(topic, bytes(VALUE_BYTES), b"key-%d" % (n % KEYS))
-        if n % 50_000 == 0:
-            producer.flush()
-    producer.flush()
-    assert sum(kafka.ends(topic).values()) == records
-    return topic
-
-
-def measure(kafka, topic, records, flags, folder):
-    """Records a second, in one unpinned process, after a tenth of them as a warm-up."""
-    group = unique("load")
-    env = {"LOADTEST_FOLDER": str(folder), "LOADTEST_RECORDS": str(records)}
-    if flags is None:
-        command = [sys.executable, "-m", "tests.load.bare_loop", kafka.broker.address, group, topic]
-        subprocess.run(command, cwd=ROOT, env=clean_environ(**env), check=True, timeout=300)
-    else:
-        arguments = ["tests.load.counting_app:no_op", "-b", kafka.broker.address, "-g", group, "-t", topic]
-        arguments += ["--procs", 1, "--no-pin", "--run-dir", folder / "run", *flags]
-        supervisor = Supervisor(arguments, cwd=ROOT, run_dir=folder / "run", log=folder / "log", env=env)
-        try:
-            supervisor.wait_for((folder / "rate").exists, "the last record", 300)
-        finally:
-            supervisor.stop()
-        assert f"Stopped after {records} records." in supervisor.log(), supervisor.log()
-        assert kafka.committed(group, [topic]) == kafka.ends(topic)
-        kafka.close()
-    return json.loads((folder / "rate").read_text())
-
-
-def check_promises(kafka, flags, folder):
-    """Writing down every call costs more than what is measured, so this is a run of its own."""
+def check_promises(kafka, folder):
+    """With the checkers of the tests and of `make chaos`, which need every call written down."""
     scene = Scene(kafka, folder)
     try:
-        scene.topic(PARTITIONS)
-        scene.produce(keyed(50_000, KEYS // 10))
-        scene.start(*flags)
-        scene.assert_promises()
+        scene.topic(8)
+        scene.produce(keyed(10_000, 100))
+        for scheme in (1, 2):
+            scene.begin_again()
+            supervisor = scene.start("--scheme", scheme, "--threads", 2 * scheme - 1, host=scheme)
+            scene.assert_promises()
+            supervisor.kill()
     finally:
         scene.end()
 
 
+def run_all(kafka, chosen, repeats):
+    """Returns a summary of each workload."""
+    topics, summaries, began = {}, [], time.monotonic()
+    done, total = 0, repeats * sum(len(each.contenders) for each in chosen)
+    for workload in chosen:
+        data, results = workload.data, [[] for _ in workload.contenders]
+        if workload.measures == "rate" and data not in topics:
+            console.print(f"Producing {data.records:,} records.")
+            topics[data] = data.fill(kafka)
+        for repeat in range(repeats):
+            turns = list(zip(workload.contenders, results, strict=True))
+            # Every other repeat goes backwards, so that a drift of the machine favours nobody.
+            for contender, own in turns[:: -1 if repeat % 2 else 1]:
+                topic = topics[data] if workload.measures == "rate" else kafka.create_topic(data.partitions)
+                with tempfile.TemporaryDirectory(prefix="kafkasup-load-") as folder:
+                    own.append(result := Run(kafka, workload, contender, topic, Path(folder)).measure())
+                done += 1
+                outcome = "; ".join(result.faults) or (f"{result.rate:,.0f} a second" if result.rate else "done")
+                console.print(
+                    f"{time.monotonic() - began:4.0f} s {done}/{total} {workload.name}, {contender.name}: {outcome}"
+                )
+        summaries.append(report.summarise(workload, results))
+    return summaries
+
+
+def _parser():
+    names = [list(dict.fromkeys(each.name for each in group)) for group in (workloads.standard(), workloads.further())]
+    parser = argparse.ArgumentParser(prog="make loadtest", description=__doc__)
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        choices=names[0] + names[1],
+        metavar="NAME",
+        help=f"Default: {', '.join(names[0])}. There are also: {', '.join(names[1])}.",
+    )
+    parser.add_argument("--contenders", metavar="REGEX", default="", help="only those whose names match")
+    parser.add_argument("--repeats", type=_positive, default=3)
+    parser.add_argument("--seconds", type=float, help="how long each run is timed; default: 1 to 3, by the workload")
+    parser.add_argument("--peers", action="store_true", help="also other frameworks, each in an environment of its own")
+    parser.add_argument(
+        "--out", type=Path, default=Path("loadtest-results"), metavar="DIR", help="for JSON and a chart"
+    )
+    sweep = parser.add_argument_group("a sweep over processes and threads, in place of the workloads")
+    works = "no_op, decode, brief, compute, wait, wait_async, slow_tail or saturate"
+    sweep.add_argument("--sweep", metavar="HANDLER", help=f"{works}; or your own function of a Record, as FILE.py:NAME")
+    sweep.add_argument("--procs", type=parse_ranges, metavar="LIST", help="default: powers of 2, up to the CPUs")
+    sweep.add_argument("--threads", type=parse_ranges, default=(1, 4, 16, 64), metavar="LIST")
+    sweep.add_argument("--partitions", type=_positive, help="default: 4 for each of the most procs")
+    sweep.add_argument("--records", type=_positive, default=Data.records)
+    sweep.add_argument("--values", type=Path, metavar="FILE", help="for your own handler: a value on each line")
+    return parser, works
+
+
+def _positive(text):
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def _sweep(options, parser, works):
+    work, cpus = options.sweep, len(os.sched_getaffinity(0))
+    file, _, name = work.partition(":")
+    if name:
+        if not Path(file).is_file():
+            parser.error(f"--sweep: there is no file {file}")
+        os.environ["PYTHONPATH"], work = str(Path(file).absolute().parent), f"{Path(file).stem}:{name}"
+    elif work not in re.findall(r"\w+", works.replace(" or ", " ")) or options.values:
+        parser.error(f"--sweep takes {works}, or FILE.py:NAME, which alone goes with --values")
+    procs = options.procs or sorted({*(2**n for n in range(cpus.bit_length())), cpus})
+    values = tuple(filter(None, options.values.read_bytes().splitlines())) if options.values else ()
+    data = Data(options.records, options.partitions or 4 * max(procs), values=values)
+    return workloads.sweep(work, procs, options.threads, data, options.seconds or 3)
+
+
+def _choose(options, parser, works):
+    if options.sweep:
+        return [_sweep(options, parser, works)]
+    chosen = workloads.standard()
+    if options.only:
+        chosen = [each for each in chosen + workloads.further() if each.name in options.only]
+    for index, each in enumerate(chosen):
+        contenders = each.contenders + (peers.for_workload(**each.peers) if options.peers and each.peers else [])
+        contenders = [contender for contender in contenders if re.search(options.contenders, contender.name)]
+        chosen[index] = replace(each, contenders=contenders, seconds=options.seconds or each.seconds)
+    return [each for each in chosen if each.contenders] or parser.error("no contender matches")
+
+
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--records", type=int, default=3_000_000)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser, works = _parser()
     options = parser.parse_args()
-    console = Console(highlight=False)
-    rates = {name: [] for name in CONTENDERS}
+    chosen, began = _choose(options, parser, works), time.monotonic()
+    options.out.mkdir(parents=True, exist_ok=True)
+    for contender in (contender for each in chosen for contender in each.contenders):
+        contender.command()  # Installs a peer now, and not beside a run.
     console.print("Starting Apache Kafka.")
     with Broker() as broker, tempfile.TemporaryDirectory() as scratch:
         kafka = Kafka(broker)
-        for name, flags in list(CONTENDERS.items())[1:]:
-            check_promises(kafka, flags, Path(tempfile.mkdtemp(dir=scratch)))
-            console.print(f"{name}: nothing lost, out of order or run again.")
-        console.print(f"Producing {options.records:,} records of {VALUE_BYTES} bytes to {PARTITIONS} partitions.")
-        topic = fill(kafka, options.records)
-        for repeat in range(options.repeats):
-            for name, flags in CONTENDERS.items():
-                rates[name].append(measure(kafka, topic, options.records, flags, Path(tempfile.mkdtemp(dir=scratch))))
-                console.print(f"{repeat + 1}/{options.repeats} {name}: {rates[name][-1]:,.0f} records/s")
-    table = Table("No-op handler", "records/s, median", "share of bare loop", "range")
-    for name, own in rates.items():
-        shares = [rate / bare for rate, bare in zip(own, rates[BARE], strict=True)]
-        figures = f"{statistics.median(own):,.0f}", f"{statistics.median(shares):.2f}"
-        table.add_row(name, *figures, f"{min(shares):.2f} to {max(shares):.2f}")
-    console.print(table)
+        check_promises(kafka, Path(scratch))
+        console.print("Both schemes pass the promises' checkers.")
+        summaries = run_all(kafka, chosen, options.repeats)
+        kafka.close()
+    for summary in summaries:
+        console.print("", report.table_of(summary))
+    results = {"machine": report.describe_machine(), "repeats": options.repeats, "workloads": summaries}
+    (options.out / "results.json").write_text(json.dumps(results, indent=1))
+    report.draw(summaries, options.out / "chart.svg")
+    console.print(
+        f"\nMedians of {options.repeats}, in {time.monotonic() - began:.0f} s. JSON and a chart are in {options.out}."
+    )
+    if any(row["faults"] for summary in summaries for row in summary["rows"]):
+        sys.exit("Some runs failed their check, and have no figures.")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """`--procs MIN:MAX` against a simulated topic."""
 
 import random
+from itertools import pairwise
 
 from kafkasup.supervisor.worker_count import Sample, WorkerCount
 
@@ -46,7 +47,8 @@ def test_a_short_burst_changes_nothing():
 
 def test_a_load_that_comes_and_goes_does_not_make_it_flap():
     changes, _ = simulate(lambda now: 2500 if now % 300 < 100 else 200, 4 * 3600)
-    assert len([at for at, _ in changes if at > 3600]) <= 2
+    removals = [at for (_, before), (at, after) in pairwise(changes) if after < before and at > 1800]
+    assert removals and all(later - earlier > 1800 for earlier, later in pairwise(removals))
 
 
 def test_it_never_goes_past_the_partitions_and_comes_back_to_them():

@@ -1,0 +1,46 @@
+"""kafkasup's side of the benchmark."""
+
+import inspect
+import pkgutil
+
+from kafkasup import App
+from tests.load.work import JOB, handle, mark
+
+one_by_one, batches, own = App(), App(), App()
+
+if inspect.iscoroutinefunction(handle):
+
+    @one_by_one.handler(concurrency=JOB.concurrency)
+    async def call_async(record):
+        await handle(record.value)
+
+else:
+
+    @one_by_one.handler()
+    def call(record):
+        handle(record.value)
+
+
+@batches.handler(batch_size=JOB.batch)
+def call_for_each(records):
+    for record in records:
+        handle(record.value)
+
+
+if handle is None:
+    function = pkgutil.resolve_name(JOB.work)
+
+    def call_own(record):
+        mark(b"0%09d" % (number := record.offset * JOB.partitions + record.partition))
+        function(record)
+        mark(b"1%09d" % number)
+
+    async def call_own_async(record):
+        mark(b"0%09d" % (number := record.offset * JOB.partitions + record.partition))
+        await function(record)
+        mark(b"1%09d" % number)
+
+    if inspect.iscoroutinefunction(function):
+        own.handler(concurrency=JOB.concurrency)(call_own_async)
+    else:
+        own.handler()(call_own)

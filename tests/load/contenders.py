@@ -1,0 +1,55 @@
+"""Who is measured, and how each is started."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    order: str
+    """What it keeps: key, partition or none."""
+    command: Callable[[], list]
+    """It may install something first. The process finds its job in the environment: see work.py."""
+    concurrency: int = 1
+    kind: str = "baseline"
+    """Or kafkasup, or peer."""
+    consumers: int = 1
+    """For kafkasup: how many members to wait for."""
+    warm_up_s: float = 0
+    """If it needs more than the workload gives."""
+
+
+def _baseline(name, order, function, concurrency=1):
+    return Contender(name, order, lambda: [sys.executable, "-m", "tests.load.baselines", function], concurrency)
+
+
+BARE = _baseline("bare consume() loop", "partition", "bare")
+POLL = _baseline("poll() loop", "partition", "poll")
+
+
+def consumer_per_thread(threads):
+    return _baseline(f"textbook: {threads} consumers, sync commits", "partition", "consumer_per_thread", threads)
+
+
+def hashed_pool(threads):
+    return _baseline(f"textbook: key-hashed pool of {threads}", "key", "hashed_pool", threads)
+
+
+def ours(name, *flags, scheme=2, procs=1, threads=4, app="one_by_one", pin=False):
+    """With the metrics on. `threads` is also the concurrency of an async handler."""
+    arguments = [f"tests.load.app:{app}", "--scheme", scheme, "--procs", procs, "--threads", threads, *flags]
+    arguments += ["--pin" if pin else "--no-pin", "--http", "127.0.0.1:0"]
+    return Contender(
+        f"kafkasup, {name}",
+        "partition" if scheme == 1 or app == "batches" else "key",
+        lambda: [sys.executable, "-m", "kafkasup", "start", *arguments],
+        concurrency=0 if threads == "auto" else threads,
+        kind="kafkasup",
+        consumers=procs * (threads if scheme == 1 else 1),
+    )
+
+
+SCHEME_1 = ours("scheme 1, 1 thread", scheme=1, threads=1)
+SCHEME_2 = ours("scheme 2, 4 threads")

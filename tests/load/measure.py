@@ -1,0 +1,212 @@
+"""One run of one contender. It is watched from outside, and ends with kill -9, so that its commits have to be true."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import threading
+import time
+import urllib.request
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import psutil
+from confluent_kafka import KafkaException
+
+from kafkasup.shared.client_settings import batch_records, consumer_config
+from kafkasup.shared.errors import Trouble
+from kafkasup.shared.pauses import Pauses, write_pauses
+from kafkasup.shared.rundir import RunDir
+from kafkasup.shared.settings import Settings
+from kafkasup.supervisor.control import ask
+from tests.load.traces import DELAY, Traces, faults
+from tests.load.workloads import QUICK
+from tests.support.kafka import unique
+from tests.support.supervisor import clean_environ, is_alive, peak_memory
+from tests.support.waiting import wait_until
+
+ROOT = Path(__file__).parents[2]
+TRICKLE_PER_S = 1000
+_SHARED_TUNING = ("queued.", "fetch.", "message.max.bytes", "bootstrap.servers", "group.id")
+
+
+@dataclass
+class Result:
+    rate: float | None = None
+    cpu_us: float | None = None
+    """For each record, in all of the contender's processes."""
+    p50_ms: float | None = None
+    p99_ms: float | None = None
+    idle_cpu: float | None = None
+    memory_mb: float | None = None
+    """The peak of its largest process."""
+    handled: int = 0
+    committed: int = 0
+    faults: list = field(default_factory=list)
+    """With any, the run does not count."""
+
+
+class _Ended(Exception):
+    pass
+
+
+class Run:
+    def __init__(self, kafka, workload, contender, topic, folder):
+        self._kafka, self._workload, self._contender, self._topic, self._folder = (
+            kafka,
+            workload,
+            contender,
+            topic,
+            folder,
+        )
+        self._group, self._traces, self._run_dir = unique("load"), Traces(folder), RunDir(folder / "run")
+        self._marks_each = 1 if workload.work in QUICK else 2
+
+    def measure(self):
+        workload, result = self._workload, Result()
+        with self._started():
+            try:
+                {"rate": self._rate, "delay": self._delay, "idle": self._idle}[workload.measures](result)
+                result.memory_mb = max(peak_memory(each.pid) for each in self._processes()) / 1e6
+            except (_Ended, AssertionError) as error:
+                return Result(faults=[f"{error} Its log ends: {(self._folder / 'log').read_text()[-2000:]}"])
+        if data := workload.data.records and workload.data:
+            committed = self._kafka.committed(self._group, [self._topic])
+            offsets = [committed.get((self._topic, number), 0) for number in range(data.partitions)]
+            result.handled, result.committed = result.handled or self._handled(), sum(offsets)
+            is_whole = result.handled >= data.records
+            result.faults = faults(
+                self._traces.read(),
+                data,
+                self._contender.order,
+                offsets,
+                has_ends=self._marks_each == 2,
+                is_whole=is_whole,
+            )
+        return result
+
+    def _rate(self, result):
+        workload, records = self._workload, self._workload.data.records
+        self._wait(self._handled, "it handles a record", 120)
+        # A short topic ends either stage early.
+        self._sample_until(
+            max(workload.warm_up_s, self._contender.warm_up_s), records * (0.5 if self._contender.warm_up_s else 0.15)
+        )
+        first = self._sample()
+        self._sample_until(workload.seconds, records * 0.95)
+        seconds, handled, cpu_s = (after - before for before, after in zip(first, self._sample(), strict=True))
+        assert handled > 0, "It handled nothing while it was timed. Is the topic too short?"
+        result.rate, result.cpu_us = handled / seconds, cpu_s / handled * 1e6
+        if self._handled() > records * 0.9:
+            self._wait(lambda: self._handled() >= records, "it ends the topic")
+
+    def _delay(self, result):
+        data = self._workload.data
+        self._wait_joined()
+        data.trickle(self._kafka, self._topic, TRICKLE_PER_S)
+        self._wait(lambda: self._traces.count() >= 2 * data.records, "it handles all")
+        ((kinds, numbers),) = self._traces.read()
+        result.p50_ms, result.p99_ms = np.percentile(numbers[kinds == DELAY][data.records // 4 :] / 1000, [50, 99])
+        result.handled = data.records
+
+    def _idle(self, result):
+        self._wait_joined()
+        time.sleep(self._workload.warm_up_s)
+        pid = self._workers()[0]["pid"] if self._contender.kind == "kafkasup" else self._process.pid
+        before = _cpu_s(pid)
+        time.sleep(self._workload.seconds)
+        result.idle_cpu = (_cpu_s(pid) - before) / self._workload.seconds
+
+    @contextlib.contextmanager
+    def _started(self):
+        contender, address = self._contender, self._kafka.broker.address
+        settings, command = Settings(brokers=(address,), group=self._group), contender.command()
+        tuning = {name: value for name, value in consumer_config(settings).items() if name.startswith(_SHARED_TUNING)}
+        job = {
+            "broker": address,
+            "group": self._group,
+            "topic": self._topic,
+            "folder": str(self._folder),
+            "partitions": self._workload.data.partitions,
+            "records": max(self._workload.data.records, 1),
+            "work": self._workload.work,
+            "concurrency": contender.concurrency,
+            "batch": batch_records(settings),
+            "client": tuning | {"auto.offset.reset": "earliest"},
+        }
+        if contender.kind == "kafkasup":
+            command = [*command, "-b", address, "-g", self._group, "-t", self._topic, "--run-dir", self._run_dir.path]
+        if contender.consumers > 1:  # Or the first to join would have the topic to itself.
+            self._run_dir.prepare()
+            write_pauses(self._run_dir, Pauses(self._group, {self._topic: None}))
+        paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+        env, ended = clean_environ(LOADTEST_JOB=json.dumps(job), PYTHONPATH=paths), threading.Event()
+        with (self._folder / "log").open("wb") as log:
+            self._process = subprocess.Popen(
+                list(map(str, command)), cwd=self._folder, env=env, stdout=log, stderr=log, start_new_session=True
+            )
+        try:
+            if contender.kind == "kafkasup":
+                threading.Thread(target=self._scrape, args=[ended], daemon=True).start()
+            if contender.consumers > 1:
+                self._wait_joined()
+                write_pauses(self._run_dir, Pauses(self._group))
+            yield
+        finally:
+            ended.set()
+            processes = self._processes()
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+            wait_until(lambda: not any(is_alive(each.pid) for each in processes), "its processes end")
+
+    def _scrape(self, ended):
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        while not ended.wait(1):
+            with contextlib.suppress(OSError, Trouble):
+                opener.open(f"http://{ask(self._run_dir.socket, {'command': 'status'})['http']}/metrics").read()
+
+    def _wait_joined(self):
+        partitions, members = self._workload.data.partitions, self._contender.consumers
+
+        def is_settled():
+            with contextlib.suppress(KafkaException):
+                shares = [len(each.assignment.topic_partitions) for each in self._kafka.members(self._group)]
+                return len(shares) == members and sum(shares) == partitions and max(shares) - min(shares) <= 1
+            return False
+
+        self._wait(is_settled, "the group settles")
+
+    def _workers(self):
+        return ask(self._run_dir.socket, {"command": "status"})["workers"]
+
+    def _wait(self, condition, what, timeout_s=60):
+        deadline = time.monotonic() + timeout_s
+        while not condition():
+            if self._process.poll() is not None or time.monotonic() > deadline:
+                raise _Ended(f"It {'timed out' if self._process.poll() is None else 'ended'} before: {what}.")
+            time.sleep(0.01)
+
+    def _sample_until(self, seconds, handled):
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline and self._handled() < handled:
+            time.sleep(0.02)
+
+    def _sample(self):
+        cpu_s = sum(_cpu_s(each.pid) for each in self._processes())
+        return time.monotonic(), self._handled(), cpu_s
+
+    def _handled(self):
+        return self._traces.count() // self._marks_each
+
+    def _processes(self):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return [top := psutil.Process(self._process.pid), *top.children(recursive=True)]
+        return []
+
+
+def _cpu_s(pid):
+    """To the nanosecond, which /proc's figure is not. The clock's id is what clock_getcpuclockid would give."""
+    return time.clock_gettime(~pid << 3 | 2)

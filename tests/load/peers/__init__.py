@@ -1,0 +1,2 @@
+def for_workload(style, concurrency=1):
+    return []

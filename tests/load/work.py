@@ -1,0 +1,84 @@
+"""The handlers, the same for every contender. It needs only the standard library, so that peers can import it.
+
+Each takes a record's value, and writes marks to its process's trace: a mapped file that the benchmark reads from
+outside, both for the rate and for the check. A mark is ten digits: its kind, and then the record's id.
+"""
+
+import asyncio
+import json
+import mmap
+import os
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+JOB = SimpleNamespace(**json.loads(os.environ["LOADTEST_JOB"]))
+"""broker, group, topic, partitions, records, work, concurrency, batch, client (librdkafka's settings) and folder."""
+
+_SERVICE_WORKERS = 24
+_callers = []
+
+
+def _open_trace():
+    path = Path(JOB.folder, f"{os.getpid()}.partial")
+    with path.open("w+b") as file:
+        file.truncate(JOB.records * 30)
+        trace = mmap.mmap(file.fileno(), 0)
+    path.rename(path.with_suffix(".trace"))
+    return trace
+
+
+mark = _open_trace().write
+"""A value starts with {"id":"0000000042","slow":0,"at":"... Its id is offset * partitions + partition."""
+
+
+def no_op(value):
+    mark(value[7:17])
+
+
+def decode(value):
+    json.loads(value)
+    mark(value[7:17])
+
+
+def compute(value, steps=20_000):
+    mark(value[7:17])
+    total = 0
+    for n in range(steps):
+        total += n * n
+    mark(b"1" + value[8:17])
+
+
+def brief(value):
+    compute(value, 400)
+
+
+def wait(value, seconds=0.01):
+    mark(value[7:17])
+    time.sleep(seconds)
+    mark(b"1" + value[8:17])
+
+
+async def wait_async(value):
+    mark(value[7:17])
+    await asyncio.sleep(0.01)
+    mark(b"1" + value[8:17])
+
+
+def slow_tail(value):
+    wait(value, 0.5 if value[26:27] == b"1" else 0.005)
+
+
+def saturate(value):
+    """A service that takes 10 ms, and does less in all for each caller beyond its workers."""
+    _callers.append(None)
+    wait(value, 0.01 * max(len(_callers) / _SERVICE_WORKERS, 1) ** 1.5)
+    _callers.pop()
+
+
+def note_delay(value):
+    delay_us = time.monotonic_ns() // 1000 - int(value[33:49])
+    mark(b"%b2%09d" % (value[7:17], delay_us))
+
+
+handle = globals().get(JOB.work)

@@ -1,0 +1,150 @@
+"""What is measured."""
+
+import os
+from dataclasses import dataclass, field, replace
+
+from tests.load.contenders import BARE, POLL, SCHEME_1, SCHEME_2, consumer_per_thread, hashed_pool, ours
+from tests.load.data import Data
+
+USUAL = Data()
+QUICK = ("no_op", "decode", "note_delay")
+"""The handlers that make no mark at their end."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    """For --only. Several may share one."""
+    title: str
+    work: str
+    """A function of work.py, or the user's MODULE:NAME."""
+    contenders: list
+    data: Data = USUAL
+    ideal: float | None = None
+    """The rate that shares are taken of. With none, that is the first contender's."""
+    warm_up_s: float = 0.3
+    seconds: float = 1.2
+    measures: str = "rate"
+    """Or delay, or idle."""
+    peers: dict = field(default_factory=dict)
+    """For `peers.for_workload`. Empty if they do not take part."""
+
+
+def standard():
+    """What `make loadtest` runs by default."""
+    pool, first_cpu = ours("scheme 2, 64 threads", threads=64), min(os.sched_getaffinity(0))
+    skewed = Data(records=60_000, is_skewed=True)
+    return [
+        Workload(
+            *("no-op", "No-op", "no_op"),
+            [
+                *(BARE, POLL, consumer_per_thread(4), hashed_pool(4), SCHEME_1, SCHEME_2),
+                ours("batches of 1,000, scheme 1", scheme=1, threads=1, app="batches"),
+            ],
+            peers={"style": "quick"},
+        ),
+        Workload("json", "JSON decoding", "decode", [BARE, SCHEME_1, SCHEME_2], seconds=1, peers={"style": "quick"}),
+        Workload(
+            *("cpu", "CPU-bound, about 1 ms", "compute"),
+            [
+                ours("1 pinned worker", "--cpus", first_cpu, threads=2, pin=True),
+                ours("2 pinned workers", procs=2, threads=2, pin=True),
+                ours("2 unpinned workers", procs=2, threads=2),
+            ],
+        ),
+        Workload(
+            *("io", "10 ms of I/O, 64 threads", "wait", [consumer_per_thread(8), hashed_pool(64), pool]),
+            ideal=64 / 0.01,
+            seconds=1,
+            peers={"style": "threads", "concurrency": 64},
+        ),
+        Workload(
+            *("async", "10 ms of I/O, async, 1,000 in flight", "wait_async", [ours("async", threads=1000)]),
+            ideal=1000 / 0.01,
+            peers={"style": "async", "concurrency": 1000},
+        ),
+        Workload(
+            *("tail", "5 ms, and 500 ms for 1%, 64 threads", "slow_tail", [hashed_pool(64), pool]),
+            ideal=64 / (0.99 * 0.005 + 0.01 * 0.5),
+            warm_up_s=0.7,
+            seconds=2,
+            peers={"style": "threads", "concurrency": 64},
+        ),
+        *(_one_partition(keys, [pool]) for keys in (1, 100, 10_000)),
+        Workload(
+            *("skew", "10 ms, skewed keys, 64 threads", "wait", [hashed_pool(64), pool], skewed),
+            # The commonest key runs one record at a time.
+            ideal=100 * skewed.records / (skewed.key_of == 0).sum(),
+            warm_up_s=1,
+        ),
+        Workload(
+            *("latency", "From produce to handler, at 1,000 a second", "note_delay", [POLL, SCHEME_1, SCHEME_2]),
+            data=Data(records=2000),
+            measures="delay",
+        ),
+    ]
+
+
+def further():
+    """These take longer, and run only if they are named."""
+    sizes = {"compute": (1, 2, 8), "wait": (64, 128, 256), "saturate": (16, 24, 32, 64)}
+    titles = {"compute": "CPU-bound", "wait": "10 ms of I/O", "saturate": "a service that saturates at 24 callers"}
+    auto = replace(ours("auto, from its 27th second", threads="auto"), warm_up_s=27)
+    small = Data(records=1_000_000)
+    growths = {
+        "1 million records, 10,000 keys, 8 partitions": small,
+        "ten times the backlog": replace(small, records=10_000_000),
+        "ten times the keys": replace(small, keys=100_000),
+        "ten times the partitions": replace(small, partitions=80),
+        "a hundred times the partitions": replace(small, partitions=800),
+    }
+    return [
+        Workload(
+            "idle",
+            "Idle",
+            "no_op",
+            [POLL, SCHEME_1, SCHEME_2],
+            Data(records=0),
+            warm_up_s=2,
+            seconds=5,
+            measures="idle",
+        ),
+        *(
+            Workload(
+                *("auto", f"--threads auto: {titles[work]}", work),
+                [*(ours(f"{threads} threads", threads=threads) for threads in fixed), auto],
+                warm_up_s=1,
+                seconds=3,
+            )
+            for work, fixed in sizes.items()
+        ),
+        *(
+            Workload("growth", f"{title}, {how}", work, [SCHEME_1, SCHEME_2], data, warm_up_s=1, seconds=2)
+            for title, work in (("No-op", "no_op"), ("20 µs", "brief"))
+            for how, data in growths.items()
+        ),
+        Workload(
+            *("pinning", "No-op, 2 workers", "no_op"),
+            [ours("unpinned", procs=2), ours("pinned", procs=2, pin=True)],
+        ),
+        *(
+            replace(_one_partition(keys, [hashed_pool(64), ours("64 threads", threads=64)]), name="all-keys")
+            for keys in (1, 10, 100, 1000, 10_000)
+        ),
+    ]
+
+
+def sweep(work, procs, threads, data, seconds):
+    """Pinned, as in production. The first contender, which shares are taken of, is the smallest."""
+    app = "own" if ":" in work else "one_by_one"
+    contenders = [
+        ours(f"{p} workers of {t} threads", procs=p, threads=t, app=app, pin=True) for p in procs for t in threads
+    ]
+    return Workload("sweep", f"Sweep of {work}", work, contenders, data, warm_up_s=1, seconds=seconds)
+
+
+def _one_partition(keys, contenders):
+    data = Data(records=30_000, partitions=1, keys=keys)
+    return Workload(
+        "keys", f"10 ms, one partition, {keys:,} keys", "wait", contenders, data, min(keys, 64) / 0.01, seconds=1
+    )
