@@ -86,6 +86,20 @@ def status(as_json: JsonOption = False, run_dir: RunDirOption = None, config: Co
 
 
 @cli.command()
+def top(
+    interval: Annotated[str, typer.Option("--interval", metavar="SECONDS", help="Between two samples.")] = "2",
+    once: Annotated[bool, typer.Option("--once", help="Take two samples, print everything and exit.")] = False,
+    run_dir: RunDirOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Watch workers, partitions and lag live, with the record that holds a commit back."""
+    from kafkasup.supervisor.commands.top.command import top
+
+    found_by = ["--run-dir", run_dir] if run_dir else ["--config", str(config)] if config else []
+    top(_find(run_dir, config), interval, once=once, found_by=found_by)
+
+
+@cli.command()
 @with_settings(_GROUP_SETTINGS)
 def lag(settings: Settings, as_json: JsonOption = False) -> None:
     """Show each partition's committed offset, end, lag and owner."""
