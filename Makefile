@@ -11,6 +11,7 @@ demo: $(READY)
 test: $(READY)
 	@$(BIN)/python -m deploy.kafka.broker --fetch
 	@$(BIN)/python -m deploy.postgres
+	@$(BIN)/python -m deploy.tools
 	$(BIN)/pytest -n 4 $(ARGS)
 
 lint: $(READY)
