@@ -145,6 +145,6 @@ def _notes(snapshot: Snapshot) -> Iterator[Alert]:
     slots_by_exit = defaultdict(list)
     for worker in workers:
         if worker.restarts:
-            slots_by_exit[worker.last_exit].append(worker.slot)
+            slots_by_exit[worker.describe_last_exit()].append(worker.slot)
     for last_exit, slots in slots_by_exit.items():
-        yield Alert("NOTE", f"{_slots(slots)}: the last restart followed {last_exit}.")
+        yield Alert("NOTE", f"{_slots(slots)}: {last_exit}")
