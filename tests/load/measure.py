@@ -54,13 +54,8 @@ class _Ended(Exception):
 
 class Run:
     def __init__(self, kafka, workload, contender, topic, folder):
-        self._kafka, self._workload, self._contender, self._topic, self._folder = (
-            kafka,
-            workload,
-            contender,
-            topic,
-            folder,
-        )
+        self._kafka, self._topic, self._folder = kafka, topic, folder
+        self._workload, self._contender = workload, contender
         self._group, self._traces, self._run_dir = unique("load"), Traces(folder), RunDir(folder / "run")
         self._marks_each = 1 if workload.work in QUICK else 2
 
@@ -90,12 +85,15 @@ class Run:
     def _rate(self, result):
         workload, records = self._workload, self._workload.data.records
         self._wait(self._handled, "it handles a record", 120)
-        # A short topic ends either stage early.
-        self._sample_until(
-            max(workload.warm_up_s, self._contender.warm_up_s), records * (0.5 if self._contender.warm_up_s else 0.15)
-        )
-        first = self._sample()
-        self._sample_until(workload.seconds, records * 0.95)
+        if workload.is_timed_whole:
+            first = self._sample()
+            self._sample_until(60, records)
+        else:
+            # A short topic ends either stage early.
+            needs_s = self._contender.warm_up_s
+            self._sample_until(max(workload.warm_up_s, needs_s), records * (0.5 if needs_s else 0.15))
+            first = self._sample()
+            self._sample_until(workload.seconds, records * 0.95)
         seconds, handled, cpu_s = (after - before for before, after in zip(first, self._sample(), strict=True))
         assert handled > 0, "It handled nothing while it was timed. Is the topic too short?"
         result.rate, result.cpu_us = handled / seconds, cpu_s / handled * 1e6

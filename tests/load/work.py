@@ -77,7 +77,7 @@ def saturate(value):
 
 
 def note_delay(value):
-    delay_us = time.monotonic_ns() // 1000 - int(value[33:49])
+    delay_us = time.monotonic_ns() // 1000 - int(value[34:50])
     mark(b"%b2%09d" % (value[7:17], delay_us))
 
 

@@ -24,6 +24,8 @@ class Workload:
     """The rate that shares are taken of. With none, that is the first contender's."""
     warm_up_s: float = 0.3
     seconds: float = 1.2
+    is_timed_whole: bool = False
+    """From its first record to its last, and not for `seconds`."""
     measures: str = "rate"
     """Or delay, or idle."""
     peers: dict = field(default_factory=dict)
@@ -33,7 +35,7 @@ class Workload:
 def standard():
     """What `make loadtest` runs by default."""
     pool, first_cpu = ours("scheme 2, 64 threads", threads=64), min(os.sched_getaffinity(0))
-    skewed = Data(records=60_000, is_skewed=True)
+    skewed = Data(records=1500, is_skewed=True)
     return [
         Workload(
             *("no-op", "No-op", "no_op"),
@@ -73,9 +75,9 @@ def standard():
         *(_one_partition(keys, [pool]) for keys in (1, 100, 10_000)),
         Workload(
             *("skew", "10 ms, skewed keys, 64 threads", "wait", [hashed_pool(64), pool], skewed),
-            # The commonest key runs one record at a time.
+            # The commonest key runs one record at a time. Its records end last, so a part would flatter the rate.
             ideal=100 * skewed.records / (skewed.key_of == 0).sum(),
-            warm_up_s=1,
+            is_timed_whole=True,
         ),
         Workload(
             *("latency", "From produce to handler, at 1,000 a second", "note_delay", [POLL, SCHEME_1, SCHEME_2]),
