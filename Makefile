@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
+# The tests start Python thousands of times, and each start would compile it all again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint kafka loadtest chaos
 
 demo: $(READY)
@@ -12,6 +15,7 @@ test: $(READY)
 	@$(BIN)/python -m deploy.kafka.broker --fetch
 	@$(BIN)/python -m deploy.postgres
 	@$(BIN)/python -m deploy.tools
+	@$(BIN)/python -m compileall -q shared supervisor worker
 	$(BIN)/pytest -n 4 $(ARGS)
 
 lint: $(READY)

@@ -99,7 +99,7 @@ class Intake:
             partition.backlog.append(run, size)
             partition.queued += len(run)
             if (sample := partition.key_sample) is not None and len(sample) < _KEY_SAMPLE:
-                drawn = random.sample(run, min(len(run), _KEY_SAMPLE // 4))
+                drawn = random.sample(run, min(len(run), _KEY_SAMPLE // 2))
                 sample += [key and key[:KEY_BYTES] for key in map(Message.key, drawn)]
         partition.position = max(partition.position, position)
         if full:

@@ -48,8 +48,8 @@ class Partition:
     queued: int = 0
     """How many records have been put in the backlog so far."""
     finished_at_commit: int = 0
-    key_sample: list[bytes | None] | None = None
-    """The main thread puts a list here when it wants to know which keys are hot."""
+    key_sample: list[bytes | None] | None = field(default_factory=list)
+    """The main thread puts a new list here when it wants to know which keys are hot."""
     order: Order | None = None
     """An operator's, which this assignment carries out. It stands until the broker has the result."""
     _cut: tuple[int, int] | None = None

@@ -17,11 +17,14 @@ from kafkasup.worker.journal import commit_journals
 from kafkasup.worker.member import Member, PartitionId
 from kafkasup.worker.membership import Membership
 
+_WAIT_FOR_OTHERS_S = 1.2
+
 
 def start_retiring(settings: Settings, run_dir: RunDir, stranded: list[Membership]) -> list[threading.Thread]:
     """All at once, because the rebalance that the first leave starts waits for the other ids to show up."""
+    joining = {each.id for each in stranded}
     threads = [
-        threading.Thread(target=_retire, args=(settings, run_dir, each), name="retire", daemon=True)
+        threading.Thread(target=_retire, args=(settings, run_dir, each, joining), name="retire", daemon=True)
         for each in stranded
     ]
     for thread in threads:
@@ -29,11 +32,16 @@ def start_retiring(settings: Settings, run_dir: RunDir, stranded: list[Membershi
     return threads
 
 
-def _retire(settings: Settings, run_dir: RunDir, membership: Membership) -> None:
-    deadline = time.monotonic() + session_timeout_s(settings)
+def _retire(settings: Settings, run_dir: RunDir, membership: Membership, joining: set[str]) -> None:
+    began = time.monotonic()
     listener = _BeforeHandOver(lambda partitions: commit_journals(member, run_dir, partitions))
     member = Member(membership.config(settings), membership.topics, listener)
-    if member.leave(deadline):
+    # A leave voids the joins that are under way, and the client makes only one a second.
+    while joining and time.monotonic() < began + _WAIT_FOR_OTHERS_S:
+        member.fetch(1, 0.02)
+        if member.joined:
+            joining.discard(membership.id)
+    if member.leave(began + session_timeout_s(settings)):
         logger.info("Retired member {}, which is no longer used.", membership.id)
     member.close()
     # If we could not get in, its session has run out meanwhile.

@@ -13,6 +13,8 @@ from kafkasup.supervisor.overview import Overview, ask_for_overview
 
 _POLL_S = 0.1
 _PATIENCE_S = 10
+_FOLLOWS_WITHIN_S = 1
+"""Of a worker's heartbeats. By then it has read the file, and its views have a partition that it has only just got."""
 
 
 def set_paused(run_dir: RunDir, topics: list[str], partition_lists: list[str], *, is_paused: bool) -> None:
@@ -36,17 +38,20 @@ def set_paused(run_dir: RunDir, topics: list[str], partition_lists: list[str], *
     finally:
         os.close(lock)
     chosen = {(topic, number) for topic in topics for number in numbers or range(known[topic])}
-    _wait_for_workers(run_dir, pauses, chosen)
+    overview = _wait_for_workers(run_dir, pauses, chosen)
     print(f"Paused on this host: {pauses}." if pauses.topics else "Nothing is paused on this host.")
     if is_paused and (elsewhere := _not_here(overview, chosen)):
         print(f"Not on this host just now: {elsewhere}. A pause holds only here, so run it on the other hosts too.")
 
 
-def _wait_for_workers(run_dir: RunDir, pauses: Pauses, chosen: set[tuple[str, int]]) -> None:
+def _wait_for_workers(run_dir: RunDir, pauses: Pauses, chosen: set[tuple[str, int]]) -> Overview:
     """Until each has followed, and the calls that were running on a paused partition have ended."""
-    deadline = time.monotonic() + _PATIENCE_S
+    written_at = time.monotonic()
     while True:
-        owned = owned_partitions(ask_for_overview(run_dir), run_dir)
+        owned = owned_partitions(overview := ask_for_overview(run_dir), run_dir)
+        # One that has long been silent counts only by the partitions that it has.
+        beats = (overview.at - each.silent_s for each in overview.workers if each.silent_s < 2 * _FOLLOWS_WITHIN_S)
+        is_known = min(beats, default=overview.at) > written_at + _FOLLOWS_WITHIN_S
         late = [
             each
             for which, each in owned.items()
@@ -56,12 +61,12 @@ def _wait_for_workers(run_dir: RunDir, pauses: Pauses, chosen: set[tuple[str, in
                 or (each.view.is_paused and any(call.token == each.view.token for call in each.worker.running))
             )
         ]
-        if not late:
-            return
-        if time.monotonic() > deadline:
+        if not late and (is_known or not pauses.topics):
+            return overview
+        if late and time.monotonic() > written_at + _PATIENCE_S:
             names = ", ".join(each.label for each in late[:8])
             print(f"A handler is still running for {names}. It takes effect there once that has ended.")
-            return
+            return overview
         time.sleep(_POLL_S)
 
 

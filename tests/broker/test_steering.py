@@ -47,7 +47,7 @@ def test_a_pause_outlives_a_crash_a_rebalance_and_a_restart(scene, scheme):
     supervisor = scene.start(*flags)
     queued = scene.produce([{"key": "a", "partition": 0, "value": {"sleep": 0.02}}] * 400)
     scene.wait_started(queued[0])
-    assert scene.succeed("pause", topic, "-p", 0) == f"Paused on this host: {topic}[0].\n"
+    assert scene.succeed("pause", topic, "-p", 0).startswith(f"Paused on this host: {topic}[0].\n")
     ran = len(scene.history.runs())
     assert 0 < ran < len(queued)
 

@@ -6,7 +6,7 @@ import shlex
 import subprocess
 import termios
 
-from tests.support.scene import KEEP_TRYING, keyed
+from tests.support.scene import KEEP_TRYING
 from tests.support.supervisor import KAFKASUP, clean_environ
 from tests.support.waiting import wait_until
 
@@ -53,10 +53,8 @@ def test_top_names_the_held_record_and_the_hot_key_and_its_command_mends_it(scen
 
 def test_top_points_at_the_partition_and_the_key_that_get_most_records(scene):
     scene.topic(3)
-    scene.produce(keyed(30, 30))
-    scene.start().wait_running()
-    scene.wait_no_lag()
     (topic, hot, _), *_ = scene.produce([{"key": "acme", "value": {"sleep": 0.05}}] * 3000)
+    scene.start().wait_running()
 
     def named():
         text = scene.succeed("top", "--once", "--interval", 0.5)

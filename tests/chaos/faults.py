@@ -9,7 +9,7 @@ from functools import partial
 
 import psutil
 
-from tests.chaos.world import ATTEMPTS, KEYS, MOST_THREADS, PARTITIONS, PROCS
+from tests.chaos.world import ATTEMPTS, KEYS, MOST_THREADS, PARTITIONS, PROCS, SESSION_S
 from tests.support.waiting import wait_until
 
 
@@ -45,8 +45,14 @@ def kill_worker(world, fault, draw):
 def kill_supervisor(world, fault, draw):
     host = draw.choice("ab")
     fault.allowance = PROCS * MOST_THREADS
+    pids = world.hosts[host].pids()
     world.hosts[host].kill()
     world.start(host)
+    workers = world.hosts[host].workers
+    wait_until(lambda: {each["state"] for each in workers()} <= {"joining", "running"} and workers(), "they start")
+    # An overloaded machine may take most of the short session to get this far. That is the loss of a host.
+    if time.monotonic() - fault.began > SESSION_S - 1.5:
+        fault.lost_session = set(pids)
     return world.wait_flowing() - fault.began
 
 

@@ -9,8 +9,8 @@ from confluent_kafka import ConsumerGroupState, KafkaException
 from tests.support.waiting import wait_until
 
 PARTITIONS, KEYS, RATE, PROCS, ATTEMPTS = 12, 120, 200, 2, 2
-MOST_THREADS = 4
-_COMMON = ["--procs", PROCS, "--attempts", ATTEMPTS, "--handler-timeout", 8, "-X", "session.timeout.ms=4000"]
+MOST_THREADS, SESSION_S = 4, 4
+_COMMON = ["--procs", PROCS, "--attempts", ATTEMPTS, "--handler-timeout", 8, f"-Xsession.timeout.ms={SESSION_S}000"]
 HOSTS = {
     "a": (["--scheme", 2, "--threads", MOST_THREADS], 1),
     "b": (["--scheme", 1, "--threads", 2], 2),

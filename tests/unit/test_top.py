@@ -138,3 +138,10 @@ def test_any_key_stays_text_and_within_any_screen(seed):
     assert len(lines) == height and max(map(cell_len, lines)) <= width
     snapshot = snapshot_of(samples, 9, 1)
     assert all(line.isprintable() for line in lines + [each.plain for each in report(snapshot, alerts_of(snapshot))])
+
+
+def test_no_skip_is_offered_in_an_outage():
+    samples = host(2, stuck=0)
+    samples.host[-1].overview.workers[0].problems.append("Nearly every record fails, which looks like an outage.")
+    text = "\n".join(screen(samples))
+    assert "HELD" in text and "kafkasup skip" not in text

@@ -86,8 +86,9 @@ def _holder(owned: Owned) -> Alert:
         key = "" if holder.key is None else f" of key {holder.key}"
         facts.append(f"attempt {holder.attempt}{key} failed with {holder.error}")
     commands = [f"stacks {slot}"] if call is not None or not holder.error else []
-    # `skip` refuses a running batch, and a record that has not run is not to blame.
-    if not is_batch and (call is not None or holder.error):
+    # `skip` refuses a running batch. A record that has not run is not to blame, and nor is one that met an outage.
+    is_outage = any("looks like an outage" in problem for problem in owned.worker.problems)
+    if not (is_batch or is_outage) and (call is not None or holder.error):
         commands.append(f"skip {owned.view.topic}:{owned.view.number}:{holder.offset}")
     return Alert("HELD", ", ".join(facts), tuple(commands))
 
