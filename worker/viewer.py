@@ -12,7 +12,7 @@ from kafkasup.worker.partition import Partition
 _SAMPLED_PARTITIONS = 8
 _REMEMBERED_KEYS, _SHOWN_KEYS = 32, 3
 _FADE = 0.9
-_ENOUGH_SAMPLES = 20
+_ENOUGH_RECORDS = 20
 
 
 class _History:
@@ -22,16 +22,18 @@ class _History:
         self.queued = 0
         self.holder: Holder | None = None
         self.keys: Counter[bytes | None] = Counter()
-        self.samples = 0.0
+        self.records = 0.0
 
-    def add_keys(self, sample: list[bytes | None]) -> None:
-        self.samples = self.samples * _FADE + len(sample)
-        self.keys = Counter({key: count * _FADE for key, count in self.keys.most_common(_REMEMBERED_KEYS)})
-        self.keys.update(sample)
+    def add_keys(self, sample: list[bytes | None], arrived: int, waiting: int) -> None:
+        """Records that still wait are remembered, or a trickle of other keys would hide the one behind a lag."""
+        fade, arrived = max(_FADE, 1 - arrived / max(waiting, 1)), max(arrived, len(sample))
+        self.records = self.records * fade + arrived
+        self.keys = Counter({key: count * fade for key, count in self.keys.most_common(_REMEMBERED_KEYS)})
+        self.keys.update({key: count * arrived / len(sample) for key, count in Counter(sample).items()})
 
     def hot_keys(self) -> list[tuple[str, float]]:
-        commonest = self.keys.most_common(_SHOWN_KEYS) if self.samples >= _ENOUGH_SAMPLES else []
-        shares = [(key_text(key), round(count / self.samples, 2)) for key, count in commonest]
+        commonest = self.keys.most_common(_SHOWN_KEYS) if self.records >= _ENOUGH_RECORDS else []
+        shares = [(key_text(key), round(count / self.records, 2)) for key, count in commonest]
         return [(key, share) for key, share in shares if key is not None and share >= 0.1]
 
 
@@ -52,7 +54,7 @@ class Viewer:
             history, window = histories[partition], partition.window
             sample, partition.key_sample = partition.key_sample, [] if rank < _SAMPLED_PARTITIONS else None
             if sample:
-                history.add_keys(sample)
+                history.add_keys(sample, partition.queued - history.queued, partition.load.records)
             holder = _holder_of(partition, running[window.token])
             if holder is not None:
                 is_same = history.holder is not None and history.holder.offset == holder.offset

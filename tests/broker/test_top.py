@@ -53,11 +53,13 @@ def test_top_names_the_held_record_and_the_hot_key_and_its_command_mends_it(scen
 
 def test_top_points_at_the_partition_and_the_key_that_get_most_records(scene):
     scene.topic(3)
-    (topic, hot, _), *_ = scene.produce([{"key": "acme", "value": {"sleep": 0.05}}] * 3000)
+    (topic, hot, _), *_ = scene.produce([{"key": "acme", "value": {"sleep": 0.03}}] * 20_000)
     scene.start().wait_running()
 
     def named():
         text = scene.succeed("top", "--once", "--interval", 0.5)
-        return f"{topic}[{hot}] lags by" in text and f"{topic}[{hot}] is 100% acme" in text
+        return f"{topic}[{hot}] lags by" in text and re.search(rf"{topic}\[{hot}\] is (9\d|100)% acme", text)
 
-    wait_until(named, lambda: scene.succeed("top", "--once"))
+    with scene.traffic():  # Other keys, which must not hide the one that waits.
+        scene.wait_finished(scene.produced[:100])
+        wait_until(named, lambda: scene.succeed("top", "--once"))

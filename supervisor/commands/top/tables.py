@@ -122,7 +122,7 @@ def _worker_cells(row: WorkerRow) -> list[Text]:
 
 
 def _partition_cells(row: PartitionRow, is_stale: bool) -> list[Text]:
-    trend, catch_up_s = row.trend, None if is_stale else row.trend.catch_up_s
+    trend, catch_up_s = row.trend, None if is_stale else math.inf if row.held_s else row.trend.catch_up_s
     if trend.growth is None:
         course = plain("stale" if is_stale and trend.lags else "?", "dim")
     else:
