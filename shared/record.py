@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Generic, TypedDict, Unpack
 
+import msgspec
 from typing_extensions import TypeVar
 
 Data = TypeVar("Data", default=Any, covariant=True)
@@ -17,15 +18,14 @@ class _Changes(TypedDict, total=False):
 class Record(Generic[Data]):
     """One Kafka record. `Record[Order]` has an `Order` as its `data`. The constructor is for your own tests."""
 
-    # A view of the client's message. Copying its fields up front measured 200 ns a record, half of
-    # what the client itself takes, and most handlers read two or three.
-    __slots__ = ("_attempt", "_data", "_message")
+    # Each is really a FetchedRecord, which has the fields.
+    __slots__ = ()
     _attempt: int
     _data: Any
     _message: Any
 
-    def __init__(
-        self,
+    def __new__(
+        cls,
         *,
         topic: str = "",
         partition: int = 0,
@@ -35,12 +35,12 @@ class Record(Generic[Data]):
         headers: list[tuple[str, bytes | None]] | None = None,
         timestamp: int | None = None,
         attempt: int = 1,
-    ) -> None:
+    ) -> "Record[Data]":
         from confluent_kafka import TIMESTAMP_CREATE_TIME, Message
 
         stamp = (TIMESTAMP_CREATE_TIME, -1 if timestamp is None else timestamp)
         pairs: Any = list(headers or ())
-        self._message = Message(
+        message = Message(
             topic=topic,
             partition=partition,
             offset=offset,
@@ -49,7 +49,7 @@ class Record(Generic[Data]):
             headers=pairs,
             timestamp=stamp,
         )
-        self._attempt = attempt
+        return FetchedRecord(message, value, attempt)
 
     @property
     def topic(self) -> str:
@@ -74,7 +74,7 @@ class Record(Generic[Data]):
     @property
     def data(self) -> Data:
         """The value as the handler's `decode` made it, or with no `decode` the value itself. Null stays None."""
-        return getattr(self, "_data", self._message.value())  # type: ignore[no-any-return]
+        return self.value if self._data is msgspec.UNSET else self._data  # type: ignore[return-value]
 
     @property
     def headers(self) -> list[tuple[str, bytes | None]]:
@@ -107,11 +107,26 @@ class Record(Generic[Data]):
         return f"<Record {self.topic}[{self.partition}]@{self.offset} key={self.key!r} attempt={self.attempt}>"
 
 
-class FetchedRecord(Record):
-    """A record that the hot loops make empty and fill in, which spares them a Python-level call."""
+class _Inherits(Record):
+    """msgspec refuses a direct base that has a `__new__`. It calls no inherited one."""
 
     __slots__ = ()
-    __init__ = object.__init__
+
+
+class FetchedRecord(_Inherits, msgspec.Struct, eq=False, gc=False):
+    """A view of the client's message, since most handlers read few fields. Nearly all read the value.
+
+    A Struct is made in C. With the value at hand, that measured 45 ns a record against 140 ns for a plain class.
+    """
+
+    _message: Any
+    value: bytes | None
+    _attempt: int = 1
+    _data: Any = msgspec.UNSET
+
+    def __rich_repr__(self) -> list[Any]:
+        """Not the Struct's, which would show the value."""
+        return [self.topic, self.partition, self.offset]
 
 
 class Batch(list[Record]):
@@ -122,6 +137,4 @@ class Batch(list[Record]):
 
 
 def record_of(message: Any, attempt: int) -> Record:
-    record: Record = FetchedRecord()
-    record._message, record._attempt = message, attempt
-    return record
+    return FetchedRecord(message, message.value(), attempt)

@@ -126,9 +126,7 @@ class Pool(Dispatcher):
                 self._see_through(job, seat)
                 job = None
                 continue
-            record = FetchedRecord()
-            record._message = job.message
-            record._attempt = job.attempt
+            record = FetchedRecord(job.message, job.message.value(), job.attempt)
             began = clock()
             try:
                 if (result := calls[window.route](record)) is not None:

@@ -12,8 +12,9 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import msgspec
+from confluent_kafka import Message
 
-from kafkasup.shared.record import Batch, Record, record_of
+from kafkasup.shared.record import Batch, FetchedRecord, Record, record_of
 from kafkasup.shared.store import Assignment
 from kafkasup.shared.views import Holder
 from kafkasup.worker.case import Case
@@ -100,7 +101,7 @@ class Job(msgspec.Struct, gc=False):
     def argument(self) -> Record | Batch:
         if self.batch is None:
             return record_of(self.message, self.attempt)
-        return Batch(map(record_of, self.batch, itertools.repeat(self.attempt)))
+        return Batch(map(FetchedRecord, self.batch, map(Message.value, self.batch), itertools.repeat(self.attempt)))
 
 
 class Scheduler:

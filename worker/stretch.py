@@ -48,11 +48,8 @@ class Stretch:
         for message in self._rest:
             words[STRAIGHT] = offset = message.offset()
             row[RUNNING] = offset + 1
-            record = FetchedRecord()
-            record._message = message
-            record._attempt = 1
             try:
-                if (result := call(record)) is not None:
+                if (result := call(FetchedRecord(message, message.value()))) is not None:
                     refuse_unrun(result)
                     self.dropped += result is DROP
             except BaseException as error:
