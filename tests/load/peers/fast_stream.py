@@ -1,0 +1,76 @@
+"""FastStream. By default it acknowledges before handling, so the policy is changed.
+
+A batch is committed once it is handled, and fetched again if that fails. Single records are acknowledged by hand once a
+second, which commits all before them too: the automatic policies wait for a commit after each one.
+
+Batches are faster on the confluent back end. Single records are faster on aiokafka, which needs no trip to a thread
+for each. Logging, validation, dependency injection and decoding are off, and the loop is uvloop.
+
+With commits after handling, `max_workers` is refused on confluent, and on aiokafka gives one call for each partition at
+most. So many calls at once means many from one batch, in no order. A batch waits for its slowest call, so it is large.
+"""
+
+import asyncio
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import uvloop
+from faststream import AckPolicy, FastStream, confluent, kafka
+
+from tests.load.work import JOB, handle
+
+pool, commit_at = ThreadPoolExecutor(JOB.concurrency), 0
+
+
+async def single(message):
+    global commit_at
+    try:
+        handle(message.body)
+    except Exception:
+        await message.nack()
+        raise
+    if time.monotonic() >= commit_at:
+        await message.ack()
+        commit_at = time.monotonic() + 1
+
+
+async def in_turn(batch):
+    for value in batch.body:
+        handle(value)
+
+
+async def in_threads(batch):
+    await asyncio.to_thread(list, pool.map(handle, batch.body))
+
+
+async def in_tasks(batch):
+    async def take(values):
+        for value in values:
+            await handle(value)
+
+    values = iter(batch.body)
+    await asyncio.gather(*(take(values) for _ in range(JOB.concurrency)))
+
+
+async def undecoded(message):
+    return message
+
+
+mode = sys.argv[1]
+if mode == "single":
+    broker = kafka.KafkaBroker(JOB.broker, logger=None, apply_types=False)
+    options = {
+        "ack_policy": AckPolicy.MANUAL,
+        "fetch_max_bytes": JOB.client["fetch.max.bytes"],
+        "fetch_max_wait_ms": JOB.client["fetch.wait.max.ms"],
+    }
+else:
+    broker = confluent.KafkaBroker(JOB.broker, config=JOB.client, logger=None, apply_types=False)
+    size = JOB.batch if mode == "quick" else min(100 * JOB.concurrency, 10_000)
+    options = {"ack_policy": AckPolicy.NACK_ON_ERROR, "batch": True, "max_records": size}
+subscriber = broker.subscriber(
+    JOB.topic, group_id=JOB.group, auto_offset_reset="earliest", decoder=undecoded, no_reply=True, **options
+)
+subscriber({"single": single, "quick": in_turn, "threads": in_threads, "async": in_tasks}[mode])
+uvloop.run(FastStream(broker, logger=None).run())

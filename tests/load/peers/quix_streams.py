@@ -1,0 +1,48 @@
+"""Quix Streams. Its default is at least once: a checkpoint commits what has been processed, here once a second.
+
+Keys and values stay bytes, and the check for lost brokers, which runs for each record, is off.
+
+A dataframe makes one call at a time. The way to have more is a sink, since a checkpoint flushes it before it commits.
+This one hands each record to a pool as it arrives, so it keeps no order. A checkpoint waits for its slowest call, so it
+covers as much as a second of work.
+"""
+
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+from quixstreams import Application
+from quixstreams.sinks import BaseSink
+
+from tests.load.work import JOB, handle
+
+
+class PoolSink(BaseSink):
+    def __init__(self):
+        super().__init__()
+        self._pool, self._calls = ThreadPoolExecutor(JOB.concurrency), []
+
+    def add(self, value, **_):
+        self._calls.append(self._pool.submit(handle, value))
+
+    def flush(self):
+        while self._calls:
+            self._calls.pop().result()
+
+
+is_pooled = sys.argv[1] == "threads"
+app = Application(
+    JOB.broker,
+    consumer_group=JOB.group,
+    auto_offset_reset="earliest",
+    consumer_extra_config=JOB.client,
+    commit_interval=1,
+    commit_every=100 * JOB.concurrency if is_pooled else 0,
+    broker_availability_timeout=0,
+    loglevel="WARNING",
+)
+frame = app.dataframe(app.topic(JOB.topic, key_deserializer="bytes", value_deserializer="bytes"))
+if is_pooled:
+    frame.sink(PoolSink())
+else:
+    frame.update(handle)
+app.run()
