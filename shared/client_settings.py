@@ -98,13 +98,14 @@ def consumer_config(settings: Settings) -> dict[str, str | int | bool]:
     budget = settings.buffer_bytes // settings.consumers
     fetch_bytes = _number(settings, "fetch.max.bytes", max(budget // 32, 65536))
     defaults: dict[str, str | int | bool] = {
-        "queued.max.messages.kbytes": max(budget // 8 // 1024, 64),
-        "queued.min.messages": max(settings.buffer_records // settings.consumers, 1000),
+        # A pause throws the client's queue away. With ten times this, a backlog was fetched 14 times over, not 3.
+        "queued.max.messages.kbytes": max(budget // 16 // 1024, 64),
+        "queued.min.messages": max(settings.buffer_records // settings.consumers // 10, 1000),
         "fetch.max.bytes": fetch_bytes,
         # The client wants this no higher than fetch.max.bytes. Larger records arrive all the same.
         "message.max.bytes": max(min(fetch_bytes, 1_000_000), 1000),
         # By default a full queue delays the next fetch for 1 s, however soon it drains.
-        "fetch.queue.backoff.ms": 10,
+        "fetch.queue.backoff.ms": 1,
         "max.poll.interval.ms": round(max_poll_interval_s(settings) * 1000),
         # A resumed partition waits for the fetch that is already parked at the broker.
         "fetch.wait.max.ms": 100,

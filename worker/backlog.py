@@ -60,6 +60,8 @@ class Backlog:
 
     def drop(self, count: int) -> None:
         """Remove the first `count` records of the first chunk."""
+        if not count:
+            return
         messages, size = self._chunks.popleft()
         taken = size if count == len(messages) else bytes_of(messages[:count])
         if count < len(messages):

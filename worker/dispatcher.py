@@ -32,8 +32,8 @@ SHORT_WAIT_S = 0.005
 """For a consumer that awaits something else too. Not even a callback ends its wait for records."""
 SLICE_S = 0.05
 """The longest that a thread runs records straight through before it looks up."""
-_READY_ENOUGH = 1024
-"""More than this many ready jobs in a partition would only grow its ledger."""
+_READY_ENOUGH = 256
+"""More than this many ready jobs in a partition would only grow its ledger, and crowd the CPU's cache."""
 
 
 class Start(enum.Enum):
@@ -86,7 +86,7 @@ class Dispatcher(ABC):
         handler, before = self._handlers[window.route], backlog.records
         while backlog.records and (left := most - (before - backlog.records)) > 0:
             if handler.batch_size is None:
-                count = self._admit_records(window, backlog.first_chunk()[:left])
+                count = self._admit_records(window, backlog.first_chunk(), left)
                 backlog.drop(count)
             else:
                 pieces = cut_batch(partition, handler.batch_size, handler.batch_wait, now)
@@ -123,10 +123,11 @@ class Dispatcher(ABC):
         """Returns whether records are moving from its backlog."""
         return not self._is_fed_in_rounds and self.admit(partition, partition.backlog.records, now) > 0
 
-    def _admit_records(self, window: Window, messages: list[Any]) -> int:
+    def _admit_records(self, window: Window, messages: list[Any], most: int) -> int:
         with self._lock:
             if len(window.ready) >= _READY_ENOUGH or not window.ledger.has_room(messages[0].offset()):
                 return 0
+        messages = messages[:most]
         offsets: list[int] = list(map(Message.offset, messages))  # type: ignore[arg-type]
         lanes, sizes = self._lanes(window, messages), sizes_of(messages)
         with self._lock:

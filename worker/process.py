@@ -36,6 +36,8 @@ from kafkasup.worker.tuner import Tuner
 _TICK_S, _STANDBY_TICK_S = 0.2, 0.02
 _GRACE_S = 1.5
 """Past the drain deadline: for the last commit, the leave and the stop hooks."""
+_YOUNG_OBJECTS = 2000
+"""As from Python 3.13 on. With the older 700, each fetch of 1,000 records starts a collection."""
 
 
 def run_worker(settings: Settings, run_dir: RunDir, slot: int, rate_counter: int, *, is_successor: bool) -> int:
@@ -46,6 +48,7 @@ def run_worker(settings: Settings, run_dir: RunDir, slot: int, rate_counter: int
     if not is_successor:
         _hold_slot(run_dir, slot)
     _allow_more_files()
+    gc.set_threshold(_YOUNG_OBJECTS)
     board = Board(run_dir)
     # In C, with no need of the GIL.
     stacks = os.open(stacks_path(run_dir, os.getpid()), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)

@@ -1,6 +1,5 @@
 """Runs an app on given records with no broker, through scheme 1's own dispatcher. For `kafkasup.testing`."""
 
-import asyncio
 import tempfile
 import time
 from collections.abc import Callable
@@ -28,7 +27,7 @@ from kafkasup.worker.pipeline import Call
 from kafkasup.worker.problems import Problems
 from kafkasup.worker.runtime import Runtime
 from kafkasup.worker.scheduler import Job
-from kafkasup.worker.seat import Seat, all_hooks, new_seat
+from kafkasup.worker.seat import Seat, all_hooks, new_runner, new_seat
 from kafkasup.worker.shutdown import Shutdown
 from kafkasup.worker.starting_point import Log
 from kafkasup.worker.triage import Triage
@@ -89,7 +88,7 @@ def rehearse(app: App, records: list[Record], attempts: int) -> Outcome:
         return Outcome()
     topics = tuple({topic for topic, _ in queues})
     settings = Settings(group="test", topics=topics, scheme=1, threads=1, attempts=attempts, retry_backoff=0)
-    with tempfile.TemporaryDirectory(prefix="kafkasup-test-") as folder, closing(asyncio.Runner()) as runner:
+    with tempfile.TemporaryDirectory(prefix="kafkasup-test-") as folder, closing(new_runner()) as runner:
         run_dir = RunDir(Path(folder))
         run_dir.prepare()
         program, board, no_cluster = program_of(app, settings), Board(run_dir), cast(Any, None)

@@ -1,6 +1,5 @@
 """Runs the app's handlers on dead letters, one at a time and outside the live order."""
 
-import asyncio
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 
@@ -13,7 +12,7 @@ from kafkasup.worker.letter import own_headers
 from kafkasup.worker.letterbox import FAILED, REPLAYED, STARTED, DeadLetter, Letterbox
 from kafkasup.worker.loader import Program
 from kafkasup.worker.pipeline import bind_handlers
-from kafkasup.worker.seat import all_hooks
+from kafkasup.worker.seat import all_hooks, new_runner
 from kafkasup.worker.unrun import refuse_unrun
 
 
@@ -22,7 +21,7 @@ def replay(
 ) -> Iterator[tuple[DeadLetter, BaseException | None]]:
     """Gives each letter with what its handler raised. The app's hooks run before and after."""
     context = Context()
-    with closing(asyncio.Runner()) as runner, all_hooks(program, context, runner):
+    with closing(new_runner()) as runner, all_hooks(program, context, runner):
         calls = bind_handlers(program, context, runner)
         for each in letters:
             origin, message = each.letter, each.message

@@ -3,17 +3,18 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from kafkasup.shared.board import IS_ASYNC, PROCESSED, RUNNING, TOKEN
 from kafkasup.shared.client_settings import handler_timeout_s
 from kafkasup.shared.interceptors import DROP
+from kafkasup.shared.record import FetchedRecord
 from kafkasup.shared.timings import note_call
 from kafkasup.worker.dispatcher import SHORT_WAIT_S, Dispatcher, Start
 from kafkasup.worker.runtime import Runtime
 from kafkasup.worker.scheduler import Job
-from kafkasup.worker.seat import Seat, new_seat, thread_hooks
+from kafkasup.worker.seat import Seat, new_runner, new_seat, thread_hooks
 from kafkasup.worker.triage import Triage
 from kafkasup.worker.unrun import refuse_unrun
 
@@ -28,7 +29,7 @@ class HandlerTimeout(Exception):
 def run_event_loop(runtime: Runtime, crews: "list[Tasks]") -> None:
     """The life of the loop's thread."""
     context = runtime.new_context()
-    with asyncio.Runner() as runner, thread_hooks(runtime.program, context, runner):
+    with new_runner() as runner, thread_hooks(runtime.program, context, runner):
         loop = runner.get_loop()
         tasks = {task for crew in crews for task in crew.start(loop, context.thread)}
 
@@ -45,13 +46,22 @@ def run_event_loop(runtime: Runtime, crews: "list[Tasks]") -> None:
                 loop.run_forever()
 
 
+async def _unmoved_by_cancel(awaitable: Awaitable[None], task: asyncio.Task[Any]) -> None:
+    """A handler may cancel its own task, or all. Only a call in flight fails of that."""
+    try:
+        await awaitable
+    except asyncio.CancelledError:
+        task.uncancel()
+
+
 class Tasks(Dispatcher):
     """The tasks last, like the threads of a pool, which spares making one for each record."""
 
     _loop: asyncio.AbstractEventLoop
 
-    def __init__(self, runtime: Runtime, triage: Triage, seats: range) -> None:
+    def __init__(self, runtime: Runtime, triage: Triage, route: int, seats: range) -> None:
         super().__init__(runtime, triage)
+        self._route = route
         self._seats = seats
         self._timeout_s = handler_timeout_s(runtime.settings)
         self._ended = self._is_ringing = False
@@ -95,46 +105,38 @@ class Tasks(Dispatcher):
                 count -= 1
 
     async def _serve(self, seat: Seat) -> None:
+        """The life of one task. With thousands, each object that it touches on waking is a miss of the CPU's cache."""
         task = asyncio.current_task()
         assert task is not None
-        while not self._ended:
-            # A handler may cancel its own task, or all. Only a call in flight fails of that.
-            try:
-                await self._run_some(seat, task)
-            except asyncio.CancelledError:
-                task.uncancel()
-
-    async def _run_some(self, seat: Seat, task: asyncio.Task[Any]) -> None:
-        scheduler, triage, row, shutdown = self._scheduler, self._triage, seat.row, self._runtime.shutdown
+        scheduler, triage, shutdown, in_flight = self._scheduler, self._triage, self._runtime.shutdown, self._calls
+        row, call, timings, clock = seat.row, seat.calls[self._route], seat.timings[self._route], time.monotonic
         argument: Any
-        for _ in range(_CALLS_BETWEEN_YIELDS):
+        jobs = 0
+        while not self._ended:
+            if (jobs := jobs + 1) % _CALLS_BETWEEN_YIELDS == 0:
+                await _unmoved_by_cancel(asyncio.sleep(0), task)
             with self._lock:
                 job = scheduler.take()
             if job is None:
-                # A job that becomes ready just now finds no sleeper. The fetcher's next turn would ring for it.
-                self._sleepers.append(bell := self._loop.create_future())
-                if scheduler.turns and not self._is_throttled:
-                    self._ring()
                 argument = result = None  # Or an idle task would keep its last payload in memory.
-                await bell
-                return
+                await _unmoved_by_cancel(self._new_bell(), task)
+                continue
             if self._sleepers and scheduler.turns:
                 self._ring(2)
-            window = job.window
-            row[TOKEN] = window.token
+            row[TOKEN] = job.window.token
             row[RUNNING] = job.offset + 1
             is_quick = not (triage.is_alert or job.case is not None or shutdown.requested or job.batch)
             if not (is_quick or await self._wait_for_start(job, seat)):
                 continue
-            argument = job.argument()
-            began = self._calls[task] = time.monotonic()
+            argument = FetchedRecord(job.message, job.message.value(), job.attempt) if is_quick else job.argument()
+            began = in_flight[task] = clock()
             try:
-                if (result := seat.calls[window.route](argument)) is not DROP and (result := await result) is not None:
+                if (result := call(argument)) is not DROP and (result := await result) is not None:
                     refuse_unrun(result)
             except BaseException as error:
-                self._end_in_failure(job, seat, error, is_overdue=self._calls.pop(task, None) is None)
+                self._end_in_failure(job, seat, error, is_overdue=in_flight.pop(task, None) is None)
             else:
-                self._calls.pop(task, None)
+                in_flight.pop(task, None)
                 if is_quick:
                     with self._lock:
                         scheduler.finish(job)
@@ -142,12 +144,18 @@ class Tasks(Dispatcher):
                     row[PROCESSED] += 1
                 else:
                     self._succeed(job, argument, result, seat, began)
-            note_call(seat.timings[window.route], time.monotonic() - began)
+            note_call(timings, clock() - began)
             if task.cancelling():
                 while task.uncancel():
                     pass
-                break
-        await asyncio.sleep(0)
+                await _unmoved_by_cancel(asyncio.sleep(0), task)
+
+    def _new_bell(self) -> asyncio.Future[None]:
+        # A job that becomes ready just now finds no sleeper. The fetcher's next turn would ring for it.
+        self._sleepers.append(bell := self._loop.create_future())
+        if self._scheduler.turns and not self._is_throttled:
+            self._ring()
+        return bell
 
     async def _wait_for_start(self, job: Job, seat: Seat) -> bool:
         seat.row[RUNNING] = 0

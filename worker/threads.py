@@ -78,11 +78,10 @@ class Threads:
             pool.end()
 
     def _start_crews(self, crews: list[Crew]) -> Router:
-        runtime = self._runtime
+        runtime, triage = self._runtime, self._triage
         for crew in crews:
-            self._pools.append(
-                pool := Tasks(runtime, self._triage, crew.seats) if crew.is_async else Pool(runtime, self._triage)
-            )
+            pool = Tasks(runtime, triage, crew.routes[0], crew.seats) if crew.is_async else Pool(runtime, triage)
+            self._pools.append(pool)
             if crew.is_tuned:
                 self.resize(runtime.settings.first_threads)
             elif isinstance(pool, Pool):

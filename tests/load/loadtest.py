@@ -16,7 +16,7 @@ from deploy.kafka.broker import Broker
 from kafkasup.shared.kinds import parse_ranges
 from tests.load import peers, report, workloads
 from tests.load.data import Data
-from tests.load.measure import Run
+from tests.load.measure import measure_each
 from tests.support.kafka import Kafka
 from tests.support.scene import Scene, keyed
 
@@ -48,12 +48,12 @@ def run_all(kafka, chosen, repeats):
             console.print(f"Producing {data.records:,} records.")
             topics[data] = data.fill(kafka)
         for repeat in range(repeats):
-            turns = list(zip(workload.contenders, results, strict=True))
             # Every other repeat goes backwards, so that a drift of the machine favours nobody.
-            for contender, own in turns[:: -1 if repeat % 2 else 1]:
-                topic = topics[data] if workload.measures == "rate" else kafka.create_topic(data.partitions)
-                with tempfile.TemporaryDirectory(prefix="kafkasup-load-") as folder:
-                    own.append(result := Run(kafka, workload, contender, topic, Path(folder)).measure())
+            turns = list(zip(workload.contenders, results, strict=True))[:: -1 if repeat % 2 else 1]
+            topic = topics[data] if workload.measures == "rate" else kafka.create_topic(data.partitions)
+            measured = measure_each(kafka, workload, [contender for contender, _ in turns], topic)
+            for (contender, own), result in zip(turns, measured, strict=True):
+                own.append(result)
                 done += 1
                 outcome = "; ".join(result.faults) or (f"{result.rate:,.0f} a second" if result.rate else "done")
                 console.print(

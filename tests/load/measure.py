@@ -1,13 +1,16 @@
 """One run of one contender. It is watched from outside, and ends with kill -9, so that its commits have to be true."""
 
 import contextlib
+import itertools
 import json
 import os
 import signal
 import subprocess
+import tempfile
 import threading
 import time
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -59,13 +62,15 @@ class Run:
         self._group, self._traces, self._run_dir = unique("load"), Traces(folder), RunDir(folder / "run")
         self._marks_each = 1 if workload.work in QUICK else 2
 
-    def measure(self):
+    def measure(self, together=None):
+        """`together` is a barrier for runs that are measured at once."""
+        self._together = together
         workload, result = self._workload, Result()
         with self._started():
             try:
                 {"rate": self._rate, "delay": self._delay, "idle": self._idle}[workload.measures](result)
                 result.memory_mb = max(peak_memory(each.pid) for each in self._processes()) / 1e6
-            except (_Ended, AssertionError) as error:
+            except (_Ended, AssertionError, threading.BrokenBarrierError) as error:
                 return Result(faults=[f"{error} Its log ends: {(self._folder / 'log').read_text()[-2000:]}"])
         if data := workload.data.records and workload.data:
             committed = self._kafka.committed(self._group, [self._topic])
@@ -103,10 +108,10 @@ class Run:
     def _delay(self, result):
         data = self._workload.data
         self._wait_joined()
-        data.trickle(self._kafka, self._topic, TRICKLE_PER_S)
+        self._together.wait(120)
         self._wait(lambda: self._traces.count() >= 2 * data.records, "it handles all")
         ((kinds, numbers),) = self._traces.read()
-        result.p50_ms, result.p99_ms = np.percentile(numbers[kinds == DELAY][data.records // 4 :] / 1000, [50, 99])
+        result.p50_ms, result.p99_ms = np.percentile(numbers[kinds == DELAY][TRICKLE_PER_S:] / 1000, [50, 99])
         result.handled = data.records
 
     def _idle(self, result):
@@ -203,6 +208,20 @@ class Run:
         with contextlib.suppress(psutil.NoSuchProcess):
             return [top := psutil.Process(self._process.pid), *top.children(recursive=True)]
         return []
+
+
+def measure_each(kafka, workload, contenders, topic):
+    """Gives a result for each, in turn. Delays are measured at once, so that a stall of the broker hits all alike."""
+
+    def measure(contender, together=None):
+        with tempfile.TemporaryDirectory(prefix="kafkasup-load-") as folder:
+            return Run(kafka, workload, contender, topic, Path(folder)).measure(together)
+
+    if workload.measures != "delay":
+        return map(measure, contenders)
+    together = threading.Barrier(len(contenders), lambda: workload.data.trickle(kafka, topic, TRICKLE_PER_S))
+    with ThreadPoolExecutor(len(contenders)) as pool:
+        return list(pool.map(measure, contenders, itertools.repeat(together)))
 
 
 def _cpu_s(pid):

@@ -81,7 +81,7 @@ def standard():
         ),
         Workload(
             *("latency", "From produce to handler, at 1,000 a second", "note_delay", [POLL, SCHEME_1, SCHEME_2]),
-            data=Data(records=2000),
+            data=Data(records=5000),
             measures="delay",
         ),
     ]
