@@ -31,7 +31,9 @@ def free_ports(count: int) -> list[int]:
 class Broker:
     """A context manager. Its data goes when it ends."""
 
-    def __init__(self, port: int | None = None, settings: dict[str, object] | None = None) -> None:
+    def __init__(self, port: int | None = None, settings: dict[str, object] | None = None, young_mb: int = 0) -> None:
+        """`young_mb` makes its collections rarer. Each stops it for about 15 ms."""
+        self._heap = [f"-Xmx{768 + young_mb}m", *([f"-Xms{768 + young_mb}m", f"-Xmn{young_mb}m"] if young_mb else [])]
         plain, sasl, tls, controller = free_ports(4)
         self.address = f"127.0.0.1:{port or plain}"
         self.sasl_address = f"127.0.0.1:{sasl}"
@@ -147,7 +149,7 @@ class Broker:
 
     def _java(self, *arguments: str) -> list[str]:
         # The quick compiler alone: the optimising one would take a core from a small machine for minutes.
-        options = ["-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
+        options = [*self._heap, "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
         return ["java", *options, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", self._classpath, *arguments]
 
 

@@ -133,7 +133,7 @@ def main():
     for contender in (contender for each in chosen for contender in each.contenders):
         contender.command()  # Installs a peer now, and not beside a run.
     console.print("Starting Apache Kafka.")
-    with Broker() as broker, tempfile.TemporaryDirectory() as scratch:
+    with Broker(young_mb=1500) as broker, tempfile.TemporaryDirectory() as scratch:
         kafka = Kafka(broker)
         check_promises(kafka, Path(scratch))
         console.print("Both schemes pass the promises' checkers.")

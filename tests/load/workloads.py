@@ -53,6 +53,8 @@ def standard():
                 ours("2 pinned workers", procs=2, threads=2, pin=True),
                 ours("2 unpinned workers", procs=2, threads=2),
             ],
+            warm_up_s=2,  # Until the queues are full, fetching and the broker take a share of the cores.
+            seconds=2,
         ),
         Workload(
             *("io", "10 ms of I/O, 64 threads", "wait", [consumer_per_thread(8), hashed_pool(64), pool]),
