@@ -93,7 +93,7 @@ def common_config(settings: Settings) -> dict[str, str | int | bool]:
 
 
 def consumer_config(settings: Settings) -> dict[str, str | int | bool]:
-    # Half of the byte budget is for our queue (see worker/budget.py). The other half covers the
+    # Half of the byte budget is for our queue (see worker/fetch/budget.py). The other half covers the
     # client's queue, the fetch that overshoots it, and the copy of both made while they are read.
     budget = settings.buffer_bytes // settings.consumers
     fetch_bytes = _number(settings, "fetch.max.bytes", max(budget // 32, 65536))

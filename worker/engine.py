@@ -10,23 +10,23 @@ from loguru import logger
 
 from kafkasup.shared import client_settings
 from kafkasup.shared.errors import Misconfigured
-from kafkasup.worker import group_errors
-from kafkasup.worker.budget import Load
-from kafkasup.worker.claims import Claims
-from kafkasup.worker.commits import Commits
-from kafkasup.worker.dispatcher import IDLE_WAIT_S, SHORT_WAIT_S
-from kafkasup.worker.hand_over import HandOver, with_running_jobs
-from kafkasup.worker.intake import Intake
-from kafkasup.worker.journal import commit_journals
-from kafkasup.worker.member import Member, MemberBroken, PartitionId, label
-from kafkasup.worker.membership import Membership
+from kafkasup.worker.commit.commits import Commits
+from kafkasup.worker.commit.journal import commit_journals
+from kafkasup.worker.fetch.budget import Load
+from kafkasup.worker.fetch.intake import Intake
+from kafkasup.worker.kafka import group_errors
+from kafkasup.worker.kafka.member import Member, MemberBroken, PartitionId, label
+from kafkasup.worker.ownership.claims import Claims
+from kafkasup.worker.ownership.hand_over import HandOver, with_running_jobs
+from kafkasup.worker.ownership.membership import Membership
+from kafkasup.worker.ownership.rebalance_timer import RebalanceTimer
+from kafkasup.worker.ownership.reclaims import Reclaims
+from kafkasup.worker.ownership.takeover import TakeoverCheck
 from kafkasup.worker.partition import Partition
-from kafkasup.worker.rebalance_timer import RebalanceTimer
-from kafkasup.worker.reclaims import Reclaims
-from kafkasup.worker.rounds import Rounds
-from kafkasup.worker.router import Router
 from kafkasup.worker.runtime import Runtime
-from kafkasup.worker.takeover import TakeoverCheck
+from kafkasup.worker.schedule.dispatcher import IDLE_WAIT_S, SHORT_WAIT_S
+from kafkasup.worker.schedule.rounds import Rounds
+from kafkasup.worker.schedule.router import Router
 
 _CATCH_UP_S = 0.01
 _LEAVE_S = 5

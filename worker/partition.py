@@ -4,14 +4,14 @@ import sys
 from dataclasses import dataclass, field
 
 from kafkasup.shared.orders import Order
-from kafkasup.worker.backlog import Backlog
-from kafkasup.worker.budget import Load
-from kafkasup.worker.journal import Journal
-from kafkasup.worker.member import PartitionId
-from kafkasup.worker.metadata import MOVED, Commit, make_commit, new_token
-from kafkasup.worker.progress import Progress
-from kafkasup.worker.scheduler import Window
-from kafkasup.worker.stretch import Stretch
+from kafkasup.worker.commit.journal import Journal
+from kafkasup.worker.commit.metadata import MOVED, Commit, make_commit, new_token
+from kafkasup.worker.commit.progress import Progress
+from kafkasup.worker.fetch.backlog import Backlog
+from kafkasup.worker.fetch.budget import Load
+from kafkasup.worker.handle.stretch import Stretch
+from kafkasup.worker.kafka.member import PartitionId
+from kafkasup.worker.schedule.scheduler import Window
 
 _NO_LOAD = Load(0, 0)
 INTERRUPTED = Load(sys.maxsize, sys.maxsize)

@@ -19,19 +19,19 @@ from kafkasup.shared.orders import ordered_partitions
 from kafkasup.shared.pauses import read_pauses
 from kafkasup.shared.rundir import RunDir
 from kafkasup.shared.settings import Settings
-from kafkasup.worker.client_check import check_with_client
-from kafkasup.worker.cluster import Cluster
-from kafkasup.worker.crews import Crew, plan_crews
+from kafkasup.worker.handle.crews import Crew, plan_crews
+from kafkasup.worker.handle.seat import run_start_hooks, run_stop_hooks, start_failure
+from kafkasup.worker.handle.tuner import Tuner
+from kafkasup.worker.kafka.client_check import check_with_client
+from kafkasup.worker.kafka.cluster import Cluster
 from kafkasup.worker.loader import load_program
-from kafkasup.worker.membership import memberships, recorded
-from kafkasup.worker.problems import Problems
-from kafkasup.worker.reporter import Reporter, refusal_report
-from kafkasup.worker.retirement import start_retiring
+from kafkasup.worker.ownership.membership import memberships, recorded
+from kafkasup.worker.ownership.retirement import start_retiring
+from kafkasup.worker.report.problems import Problems
+from kafkasup.worker.report.reporter import Reporter, refusal_report
 from kafkasup.worker.runtime import Runtime
-from kafkasup.worker.seat import run_start_hooks, run_stop_hooks, start_failure
 from kafkasup.worker.shutdown import Shutdown
 from kafkasup.worker.threads import Threads
-from kafkasup.worker.tuner import Tuner
 
 _TICK_S, _STANDBY_TICK_S = 0.2, 0.02
 _GRACE_S = 1.5

@@ -16,22 +16,22 @@ from kafkasup.shared.rundir import RunDir
 from kafkasup.shared.settings import Settings
 from kafkasup.shared.store import Fenced
 from kafkasup.shared.topic_names import is_pattern
-from kafkasup.worker.backlog import bytes_of
-from kafkasup.worker.case import Case, Failure
-from kafkasup.worker.claim import Claim
-from kafkasup.worker.inline import Inline
+from kafkasup.worker.failure.case import Case, Failure
+from kafkasup.worker.failure.triage import Triage
+from kafkasup.worker.fetch.backlog import bytes_of
+from kafkasup.worker.handle.inline import Inline
+from kafkasup.worker.handle.pipeline import Call
+from kafkasup.worker.handle.seat import Seat, all_hooks, new_runner, new_seat
+from kafkasup.worker.handle.unrun import refuse_unrun
+from kafkasup.worker.kafka.member import PartitionId
 from kafkasup.worker.loader import program_of
-from kafkasup.worker.member import PartitionId
+from kafkasup.worker.ownership.claim import Claim
+from kafkasup.worker.ownership.starting_point import Log
 from kafkasup.worker.partition import Partition
-from kafkasup.worker.pipeline import Call
-from kafkasup.worker.problems import Problems
+from kafkasup.worker.report.problems import Problems
 from kafkasup.worker.runtime import Runtime
-from kafkasup.worker.scheduler import Job
-from kafkasup.worker.seat import Seat, all_hooks, new_runner, new_seat
+from kafkasup.worker.schedule.scheduler import Job
 from kafkasup.worker.shutdown import Shutdown
-from kafkasup.worker.starting_point import Log
-from kafkasup.worker.triage import Triage
-from kafkasup.worker.unrun import refuse_unrun
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,11 @@ from kafkasup.shared.pauses import Pauses
 from kafkasup.shared.rundir import RunDir
 from kafkasup.shared.settings import Settings
 from kafkasup.shared.timings import Timings
-from kafkasup.worker.cluster import Cluster
-from kafkasup.worker.commit_requests import CommitRequests
+from kafkasup.worker.commit.commit_requests import CommitRequests
+from kafkasup.worker.kafka.cluster import Cluster
+from kafkasup.worker.kafka.member import PartitionId
 from kafkasup.worker.loader import Program
-from kafkasup.worker.member import PartitionId
-from kafkasup.worker.problems import Problems
+from kafkasup.worker.report.problems import Problems
 from kafkasup.worker.shutdown import Shutdown
 
 if TYPE_CHECKING:

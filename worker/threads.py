@@ -11,17 +11,17 @@ from loguru import logger
 
 from kafkasup.shared.backoff import backoff
 from kafkasup.shared.errors import Misconfigured
-from kafkasup.worker.crews import Crew
 from kafkasup.worker.engine import Engine
-from kafkasup.worker.inline import Inline
-from kafkasup.worker.member import MemberBroken
-from kafkasup.worker.membership import Membership
-from kafkasup.worker.pool import Pool
-from kafkasup.worker.router import Router
+from kafkasup.worker.failure.triage import Triage
+from kafkasup.worker.handle.crews import Crew
+from kafkasup.worker.handle.inline import Inline
+from kafkasup.worker.handle.pool import Pool
+from kafkasup.worker.handle.seat import new_seat, start_failure, thread_hooks
+from kafkasup.worker.handle.tasks import Tasks, run_event_loop
+from kafkasup.worker.kafka.member import MemberBroken
+from kafkasup.worker.ownership.membership import Membership
 from kafkasup.worker.runtime import Runtime
-from kafkasup.worker.seat import new_seat, start_failure, thread_hooks
-from kafkasup.worker.tasks import Tasks, run_event_loop
-from kafkasup.worker.triage import Triage
+from kafkasup.worker.schedule.router import Router
 
 _STABLE_AFTER_S = 60
 

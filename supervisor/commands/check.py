@@ -21,10 +21,10 @@ from kafkasup.supervisor.commands.advice import (
     most_workers,
 )
 from kafkasup.supervisor.plan import placement_warning, plan_cpus, plan_sets, usable_cpus
-from kafkasup.worker.client_check import check_with_client
-from kafkasup.worker.cluster import reach
-from kafkasup.worker.crews import plan_crews
-from kafkasup.worker.group import Group
+from kafkasup.worker.handle.crews import plan_crews
+from kafkasup.worker.kafka.client_check import check_with_client
+from kafkasup.worker.kafka.cluster import reach
+from kafkasup.worker.kafka.group import Group
 from kafkasup.worker.loader import Program, load_program
 
 _MOST_SLOTS_SHOWN = 16

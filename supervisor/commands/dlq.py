@@ -16,11 +16,11 @@ from kafkasup.shared.rundir import RunDir
 from kafkasup.shared.settings import Settings
 from kafkasup.shared.targets import parse_time
 from kafkasup.supervisor.commands.tables import print_table
-from kafkasup.worker.client_check import check_with_client
-from kafkasup.worker.letter import own_headers
-from kafkasup.worker.letterbox import REPLAYED, STARTED, DeadLetter, Letterbox
+from kafkasup.worker.failure.letter import own_headers
+from kafkasup.worker.failure.letterbox import REPLAYED, STARTED, DeadLetter, Letterbox
+from kafkasup.worker.failure.replay import replay
+from kafkasup.worker.kafka.client_check import check_with_client
 from kafkasup.worker.loader import load_program, subscription_of
-from kafkasup.worker.replay import replay
 
 
 def _parse_time(flag: str, text: str | None) -> float | None:

@@ -6,9 +6,9 @@ from contextlib import closing
 from kafkasup.shared.logs import printable, set_up_logging
 from kafkasup.shared.settings import Settings
 from kafkasup.supervisor.commands.tables import print_table
-from kafkasup.worker.client_check import check_with_client
-from kafkasup.worker.cluster import reach
-from kafkasup.worker.group import Group
+from kafkasup.worker.kafka.client_check import check_with_client
+from kafkasup.worker.kafka.cluster import reach
+from kafkasup.worker.kafka.group import Group
 from kafkasup.worker.loader import subscription_of
 
 

@@ -13,11 +13,11 @@ from kafkasup.supervisor.commands.flags import partition_numbers
 from kafkasup.supervisor.commands.ordering import have_carried_out
 from kafkasup.supervisor.commands.tables import print_table
 from kafkasup.supervisor.control import ask_if_running
-from kafkasup.worker.client_check import check_with_client
-from kafkasup.worker.cluster import reach
-from kafkasup.worker.group import Group
+from kafkasup.worker.kafka.client_check import check_with_client
+from kafkasup.worker.kafka.cluster import reach
+from kafkasup.worker.kafka.group import Group
+from kafkasup.worker.kafka.member import PartitionId, label
 from kafkasup.worker.loader import subscription_of
-from kafkasup.worker.member import PartitionId, label
 
 
 def seek(settings: Settings, to: str, partition_lists: list[str], confirm: Callable[[], bool]) -> None:

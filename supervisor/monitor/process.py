@@ -12,7 +12,7 @@ from kafkasup.shared.rundir import RunDir
 from kafkasup.shared.settings import Settings
 from kafkasup.supervisor.monitor.web import WebServer
 from kafkasup.supervisor.overview import read_overview
-from kafkasup.worker.group import Group
+from kafkasup.worker.kafka.group import Group
 
 _LAG_EVERY_S = 2
 

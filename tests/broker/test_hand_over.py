@@ -198,7 +198,7 @@ def test_new_partitions_are_read(scene, when):
 def test_a_consumer_that_hangs_in_the_client_costs_its_process(scene):
     scene.topic(1)
     scene.write_app("""
-        from kafkasup.worker.member import Member
+        from kafkasup.worker.kafka.member import Member
         if not (FOLDER / "hung").exists():
             (FOLDER / "hung").touch()
             Member.fetch = lambda *_: time.sleep(600)

@@ -4,6 +4,8 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from tests.load.data import Data
+
 
 @dataclass(frozen=True)
 class Contender:
@@ -19,6 +21,8 @@ class Contender:
     """For kafkasup: how many members to wait for."""
     warm_up_s: float = 0
     """If it needs more than the workload gives."""
+    data: Data | None = None
+    """In place of the workload's, where it is the data that is compared."""
 
 
 def _baseline(name, order, function, concurrency=1):

@@ -1,6 +1,7 @@
 """`make loadtest`: kafkasup beside hand-written loops and its peers, on one real broker, in interleaved repeats."""
 
 import argparse
+import functools
 import json
 import os
 import re
@@ -40,18 +41,20 @@ def check_promises(kafka, folder):
 
 def run_all(kafka, chosen, repeats):
     """Returns a summary of each workload."""
-    topics, summaries, began = {}, [], time.monotonic()
+    summaries, began = [], time.monotonic()
     done, total = 0, repeats * sum(len(each.contenders) for each in chosen)
+
+    @functools.cache
+    def topic_with(data):
+        console.print(f"Producing {data.records:,} records.")
+        return data.fill(kafka)
+
     for workload in chosen:
-        data, results = workload.data, [[] for _ in workload.contenders]
-        if workload.measures == "rate" and data not in topics:
-            console.print(f"Producing {data.records:,} records.")
-            topics[data] = data.fill(kafka)
+        results = [[] for _ in workload.contenders]
         for repeat in range(repeats):
             # Every other repeat goes backwards, so that a drift of the machine favours nobody.
             turns = list(zip(workload.contenders, results, strict=True))[:: -1 if repeat % 2 else 1]
-            topic = topics[data] if workload.measures == "rate" else kafka.create_topic(data.partitions)
-            measured = measure_each(kafka, workload, [contender for contender, _ in turns], topic)
+            measured = measure_each(kafka, workload, [contender for contender, _ in turns], topic_with)
             for (contender, own), result in zip(turns, measured, strict=True):
                 own.append(result)
                 done += 1

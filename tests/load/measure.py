@@ -11,7 +11,7 @@ import threading
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -210,16 +210,18 @@ class Run:
         return []
 
 
-def measure_each(kafka, workload, contenders, topic):
+def measure_each(kafka, workload, contenders, topic_with):
     """Gives a result for each, in turn. Delays are measured at once, so that a stall of the broker hits all alike."""
+    empty = None if workload.measures == "rate" else kafka.create_topic(workload.data.partitions)
 
     def measure(contender, together=None):
+        own = replace(workload, data=contender.data or workload.data)
         with tempfile.TemporaryDirectory(prefix="kafkasup-load-") as folder:
-            return Run(kafka, workload, contender, topic, Path(folder)).measure(together)
+            return Run(kafka, own, contender, empty or topic_with(own.data), Path(folder)).measure(together)
 
     if workload.measures != "delay":
         return map(measure, contenders)
-    together = threading.Barrier(len(contenders), lambda: workload.data.trickle(kafka, topic, TRICKLE_PER_S))
+    together = threading.Barrier(len(contenders), lambda: workload.data.trickle(kafka, empty, TRICKLE_PER_S))
     with ThreadPoolExecutor(len(contenders)) as pool:
         return list(pool.map(measure, contenders, itertools.repeat(together)))
 

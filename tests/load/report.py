@@ -32,11 +32,10 @@ def describe_machine():
 
 def summarise(workload, results):
     """`results` has each contender's runs, one for each repeat. A share compares runs of the same repeat."""
-    is_auto = workload.name == "auto"
-    yardsticks = [
-        workload.ideal or (max(each.rate or 0 for each in repeat[:-1]) if is_auto else repeat[0].rate)
-        for repeat in zip(*results, strict=True)
-    ]
+    first = 0
+    if workload.name == "auto":  # The best fixed size.
+        first = max(range(len(results) - 1), key=lambda n: statistics.median(run.rate or 0 for run in results[n]))
+    yardsticks = [workload.ideal or run.rate for run in results[first]]
     rows = []
     for contender, own in zip(workload.contenders, results, strict=True):
         runs = [
@@ -48,7 +47,7 @@ def summarise(workload, results):
             if values := [run[figure] for run in runs if run[figure] is not None]:
                 row[figure] = {"median": statistics.median(values), "min": min(values), "max": max(values)}
         rows.append(row | {"runs": runs})
-    of = f"{workload.ideal:,.0f} a second" if workload.ideal else "the best fixed size" if is_auto else rows[0]["name"]
+    of = f"{workload.ideal:,.0f} a second" if workload.ideal else rows[first]["name"]
     return {"name": workload.name, "title": workload.title, "measures": workload.measures, "share_of": of, "rows": rows}
 
 

@@ -123,9 +123,17 @@ def further():
             for work, fixed in sizes.items()
         ),
         *(
-            Workload("growth", f"{title}, {how}", work, [SCHEME_1, SCHEME_2], data, warm_up_s=1, seconds=2)
-            for title, work in (("No-op", "no_op"), ("20 µs", "brief"))
-            for how, data in growths.items()
+            Workload(
+                *("growth", f"{title}: {contender.name}", work),
+                [replace(contender, name=how, data=data) for how, data in growths.items()],
+                warm_up_s=1,
+                seconds=2,
+            )
+            for title, work, contender in (
+                ("No-op", "no_op", SCHEME_1),
+                ("No-op", "no_op", SCHEME_2),
+                ("20 µs, which is scheduled by key", "brief", SCHEME_2),
+            )
         ),
         Workload(
             *("pinning", "No-op, 2 workers", "no_op"),
@@ -150,5 +158,5 @@ def sweep(work, procs, threads, data, seconds):
 def _one_partition(keys, contenders):
     data = Data(records=30_000, partitions=1, keys=keys)
     return Workload(
-        "keys", f"10 ms, one partition, {keys:,} keys", "wait", contenders, data, min(keys, 64) / 0.01, seconds=1
+        "keys", f"10 ms, one partition, keys: {keys:,}", "wait", contenders, data, min(keys, 64) / 0.01, seconds=1
     )

@@ -19,7 +19,7 @@ from confluent_kafka.admin import (
 )
 
 from deploy.kafka.broker import LOGIN
-from kafkasup.worker import metadata
+from kafkasup.worker.commit import metadata
 from tests.support.waiting import wait_until
 
 

@@ -4,10 +4,10 @@ from kafkasup.shared.board import Call
 from kafkasup.shared.deaths import TIMED_OUT, Death
 from kafkasup.supervisor.inquest import deaths_by_token
 from kafkasup.supervisor.watchdog import Action, Watchdog
-from kafkasup.worker import metadata
-from kafkasup.worker.progress import Progress
-from kafkasup.worker.quarantine import Quarantine
-from kafkasup.worker.suspects import Suspect, after_death
+from kafkasup.worker.commit import metadata
+from kafkasup.worker.commit.progress import Progress
+from kafkasup.worker.failure.quarantine import Quarantine
+from kafkasup.worker.failure.suspects import Suspect, after_death
 
 HUNG, SLOW = Call(0, 7, 100, 0), Call(1, 8, 5, 0)
 

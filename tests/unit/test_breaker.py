@@ -1,6 +1,6 @@
-from kafkasup.worker.breaker import Breaker, Verdict
-from kafkasup.worker.case import Case
-from kafkasup.worker.ration import Ration
+from kafkasup.worker.failure.breaker import Breaker, Verdict
+from kafkasup.worker.failure.case import Case
+from kafkasup.worker.failure.ration import Ration
 
 
 def fail(breaker, at, count=1):

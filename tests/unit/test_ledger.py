@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kafkasup.worker import metadata
-from kafkasup.worker.ledger import Ledger, read_progress
-from kafkasup.worker.metadata import Commit
+from kafkasup.worker.commit import metadata
+from kafkasup.worker.commit.ledger import Ledger, read_progress
+from kafkasup.worker.commit.metadata import Commit
+from kafkasup.worker.commit.progress import Progress
 from kafkasup.worker.partition import Partition
-from kafkasup.worker.progress import Progress
-from kafkasup.worker.scheduler import Window
+from kafkasup.worker.schedule.scheduler import Window
 from tests.support.memory import Memory
 
 

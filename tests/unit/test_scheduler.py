@@ -3,9 +3,9 @@
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from kafkasup.worker.ledger import Ledger
-from kafkasup.worker.progress import Progress
-from kafkasup.worker.scheduler import Scheduler, Window
+from kafkasup.worker.commit.ledger import Ledger
+from kafkasup.worker.commit.progress import Progress
+from kafkasup.worker.schedule.scheduler import Scheduler, Window
 from tests.support.memory import Memory
 
 

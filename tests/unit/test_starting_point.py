@@ -1,7 +1,7 @@
 import pytest
 
-from kafkasup.worker.progress import Progress
-from kafkasup.worker.starting_point import Log, starting_point
+from kafkasup.worker.commit.progress import Progress
+from kafkasup.worker.ownership.starting_point import Log, starting_point
 
 AHEAD = Progress(60, (20, 55))
 

@@ -16,7 +16,7 @@ from kafkasup.supervisor.commands.top.trends import RATE_OVER_S, TREND_OVER_S, r
 from kafkasup.supervisor.control import ask, ask_if_running
 from kafkasup.supervisor.holders import owned_partitions
 from kafkasup.supervisor.overview import ask_for_overview
-from kafkasup.worker.group import Group
+from kafkasup.worker.kafka.group import Group
 
 _SHORTEST_BROKER_INTERVAL_S = 1
 """Commits come no faster by default, and the broker serves others too."""

@@ -1,0 +1,1 @@
+"""What becomes of a record that raises, hangs or kills its process."""

@@ -1,0 +1,1 @@
+"""From the client's batches to each partition's backlog, within the budget."""

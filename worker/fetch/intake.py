@@ -1,0 +1,108 @@
+"""From the client's batches to each partition's backlog, with back-pressure."""
+
+import random
+from bisect import bisect_left, bisect_right
+from itertools import accumulate, groupby
+from typing import Any
+
+from confluent_kafka import Message
+
+from kafkasup.shared.views import KEY_BYTES
+from kafkasup.worker.fetch import budget
+from kafkasup.worker.fetch.backlog import bytes_of, sizes_of
+from kafkasup.worker.fetch.budget import Load
+from kafkasup.worker.kafka.member import Member, PartitionId
+from kafkasup.worker.partition import INTERRUPTED, Partition
+
+_KEY_SAMPLE = 64
+
+
+class Intake:
+    def __init__(self, member: Member, partitions: dict[PartitionId, Partition], limit: Load, only_topic: str) -> None:
+        self._member = member
+        self._partitions = partitions
+        self._limit = limit
+        self._only_topic = only_topic
+        """Empty if there can be several. Knowing it spares a call for each record."""
+
+    def accept(self, messages: list[Any]) -> None:
+        """Queue what fits. A partition that is full is paused, and the rest is fetched again later."""
+        total = self._total()
+        by_topic = [(self._only_topic, messages)] if self._only_topic else groupby(messages, Message.topic)
+        for topic, of_topic in by_topic:
+            for number, run in groupby(of_topic, Message.partition):
+                partition = self._partitions.get((topic, number))  # type: ignore[arg-type]
+                if partition is not None and partition.flowing:
+                    added = self._queue(partition, list(run), total)
+                    total = Load(total.records + added.records, total.bytes + added.bytes)
+
+    def reached_end(self, partition: Partition, offset: int) -> None:
+        """The log ends at `offset`, so whatever lies between the last record and there is a gap."""
+        ledger = partition.window.ledger
+        if ledger.inherited is not None and offset < ledger.inherited.frontier:
+            # The log was cut short. New records will reuse offsets that were listed as finished.
+            ledger.inherited = None
+        partition.position = max(partition.position, offset)
+
+    def resume_those_with_room(self, now: float) -> None:
+        paused = [each for each in self._partitions.values() if not (each.flowing or each.displaced)]
+        total = self._total() if paused else Load(0, 0)
+        for partition in paused:
+            if (
+                now >= partition.paused_until
+                and not partition.is_paused
+                and budget.may_resume(
+                    self._limit,
+                    total,
+                    partition.load,
+                    partition.load_at_pause,
+                    partition.refused_bytes,
+                    len(self._partitions),
+                )
+            ):
+                partition.flowing = self._member.fetch_from(partition.id, partition.position)
+
+    def interrupt(self, partitions: list[Partition], until: float = 0.0) -> None:
+        """Pause these, and fetch each from its position again once there is room, no sooner than `until`."""
+        for partition in partitions:
+            partition.paused_until = max(partition.paused_until, until)
+            if partition.flowing:
+                partition.flowing, partition.load_at_pause = False, INTERRUPTED
+        self._member.pause([partition.id for partition in partitions])
+
+    def _total(self) -> Load:
+        records = size = 0
+        for partition in self._partitions.values():
+            records += partition.backlog.records + partition.window.unfinished
+            size += partition.backlog.bytes + partition.window.bytes
+        return Load(records, size)
+
+    def _queue(self, partition: Partition, run: list[Any], total: Load) -> Load:
+        position = run[-1].offset() + 1
+        if run[0].offset() < partition.position:
+            # The client pauses by itself for a rebalance, and may resume from before its last batch.
+            run = run[bisect_left(run, partition.position, key=lambda message: message.offset()) :]
+        if (inherited := partition.window.ledger.inherited) is not None:
+            run = [message for message in run if not inherited.is_finished(message.offset())]
+        size, own = bytes_of(run), partition.load
+        room = budget.room(self._limit, total, own, len(self._partitions))
+        fits = len(run)
+        if fits > room.records or size > room.bytes:
+            fits = min(room.records, bisect_right(list(accumulate(sizes_of(run))), room.bytes))
+            fits = max(fits, int(budget.may_take_one(self._limit, total, own)))
+        full = fits < len(run)
+        if full:
+            partition.refused_bytes = bytes_of([run[fits]])
+            position, run = run[fits].offset(), run[:fits]
+            size = bytes_of(run)
+        if run:
+            partition.backlog.append(run, size)
+            partition.queued += len(run)
+            if (sample := partition.key_sample) is not None and len(sample) < _KEY_SAMPLE:
+                drawn = random.sample(run, min(len(run), _KEY_SAMPLE // 2))
+                sample += [key and key[:KEY_BYTES] for key in map(Message.key, drawn)]
+        partition.position = max(partition.position, position)
+        if full:
+            self.interrupt([partition])
+            partition.load_at_pause = partition.load
+        return Load(len(run), size)

@@ -1,0 +1,1 @@
+"""Who runs the handler, and what wraps its call."""

@@ -1,0 +1,41 @@
+"""Who runs which handler in a worker. Pure."""
+
+from typing import NamedTuple
+
+from kafkasup.shared.errors import Misconfigured
+from kafkasup.shared.settings import Settings
+from kafkasup.worker.handle.pool_size import MOST_THREADS
+from kafkasup.worker.loader import Program
+
+_TASKS = 100
+"""The usual size of an HTTP client's connection pool."""
+
+
+class Crew(NamedTuple):
+    """Threads, or an async handler's tasks, that serve some routes and no others."""
+
+    routes: list[int]
+    seats: range
+    """Their rows on the board."""
+    is_async: bool
+    is_tuned: bool = False
+    """Then only the first of its seats are taken, and how many changes."""
+
+
+def plan_crews(program: Program, settings: Settings) -> list[Crew]:
+    """Raises Misconfigured."""
+    handlers = {route: program.handlers[route] for route in program.routes.in_use()}
+    own = {route: each for route, each in handlers.items() if each.concurrency or each.function.is_async}
+    for handler in own.values() if settings.scheme == 1 else ():
+        raise Misconfigured(
+            f"{handler.function.name} {'is async' if handler.function.is_async else 'has its own concurrency'}, which "
+            "needs scheme 2. In scheme 1 each consumer runs one record at a time, on its own thread."
+        )
+    common = [route for route in handlers if route not in own]
+    is_tuned = settings.threads == "auto"
+    seats = range(MOST_THREADS if is_tuned else settings.first_threads)
+    crews = [Crew(common, seats, False, is_tuned)] if common or not own else []
+    for route, handler in own.items():
+        first = crews[-1].seats.stop if crews else 0
+        crews.append(Crew([route], range(first, first + (handler.concurrency or _TASKS)), handler.function.is_async))
+    return crews

@@ -1,0 +1,1 @@
+"""What calls the Kafka client to read, and to ask about topics and groups."""

@@ -1,0 +1,174 @@
+"""One member of the group: the only code that calls a Consumer, and only from the thread that made it."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
+
+from kafkasup.worker.commit import metadata
+from kafkasup.worker.commit.metadata import Commit
+
+PartitionId = tuple[str, int]
+Offsets = dict[PartitionId, tuple[int, str]]
+"""What a commit sends: an offset and its metadata for each partition."""
+CommitErrors = dict[PartitionId, KafkaError]
+
+_SEEK_PATIENCE_S = 10
+
+
+def label(partition: PartitionId) -> str:
+    return f"{partition[0]}[{partition[1]}]"
+
+
+class MemberBroken(Exception):
+    """This consumer cannot go on. A new one with the same id can."""
+
+
+class Listener(Protocol):
+    """Called from inside `fetch` and `close`."""
+
+    def assigned(self, partitions: list[PartitionId]) -> None:
+        """They start paused: see `fetch_from`."""
+
+    def released(self, partitions: list[PartitionId], *, lost: bool) -> None:
+        """They go to their next owner when this returns, or have gone already if `lost`."""
+
+
+class Member:
+    def __init__(self, config: dict[str, Any], topics: list[str], listener: Listener) -> None:
+        self.joined = False
+        self._listener = listener
+        self._thread = threading.get_ident()
+        self._eager = "cooperative" not in config.get("partition.assignment.strategy", "cooperative")
+        self._seek_failing_since: dict[PartitionId, float] = {}
+        self._awaiting: tuple[Offsets, Callable[[CommitErrors], None]] | None = None
+        self._client = Consumer(
+            {
+                **config,
+                "logger": logging.getLogger("kafka"),
+                "on_commit": self._on_commit,
+                # Connection errors are in the client's log already, and the cluster watch explains them.
+                "error_cb": lambda _: None,
+            }
+        )
+        self.subscribe(topics)
+
+    @property
+    def _consumer(self) -> Consumer:
+        if threading.get_ident() != self._thread:
+            # The client would make this thread wait behind consume(), which can deadlock a revoke.
+            raise RuntimeError("A consumer was called from a thread other than its own.")
+        return self._client
+
+    def subscribe(self, topics: list[str]) -> None:
+        """A later call starts a rebalance."""
+        self.topics = topics
+        self._consumer.subscribe(topics, on_assign=self._on_assign, on_revoke=self._on_revoke, on_lost=self._on_lost)
+
+    def fetch(self, limit: int, wait_s: float) -> list[Any]:
+        """Up to `limit` records and error events. Blocks only while there is none, for up to `wait_s`."""
+        # consume(n, t) waits for all n, so the wait is for one record alone.
+        return self._consumer.consume(limit, 0) or (self._consumer.consume(1, wait_s) if wait_s > 0 else [])
+
+    def pause(self, partitions: Iterable[PartitionId]) -> None:
+        self._consumer.pause([TopicPartition(*each) for each in partitions])
+
+    def fetch_from(self, partition: PartitionId, offset: int) -> bool:
+        """Resume a partition at `offset`. False if the client is not ready for that yet."""
+        self._consumer.resume([TopicPartition(*partition)])
+        try:
+            self._consumer.seek(TopicPartition(*partition, offset))
+        except KafkaException as error:
+            self.pause([partition])
+            now = time.monotonic()
+            if now - self._seek_failing_since.setdefault(partition, now) > _SEEK_PATIENCE_S:
+                # A fetcher that met an offset out of range stays stopped, and a pause can swallow that news.
+                raise MemberBroken(f"It cannot fetch {label(partition)}: {error.args[0].str()}") from None
+            return False
+        self._seek_failing_since.pop(partition, None)
+        return True
+
+    def committed(
+        self, partitions: Iterable[PartitionId], timeout_s: float
+    ) -> dict[PartitionId, tuple[int | None, Commit | None]]:
+        """Each one's last commit, and its metadata if that is ours. Those with no answer are left out."""
+        try:
+            answers = self._consumer.committed([TopicPartition(*each) for each in partitions], timeout_s)
+        except KafkaException:
+            return {}
+        found: dict[PartitionId, tuple[int | None, Commit | None]] = {}
+        for answer in answers:
+            if answer.error is None:
+                try:
+                    text = answer.metadata or ""
+                except UnicodeDecodeError:  # Another client's metadata can read back with junk at its end.
+                    text = ""
+                stored = (answer.offset, metadata.decode(answer.offset, text)) if answer.offset >= 0 else (None, None)
+                found[answer.topic, answer.partition] = stored
+        return found
+
+    def commit(self, offsets: Offsets) -> CommitErrors:
+        """Blocks, with no timeout of its own."""
+        try:
+            answers = self._consumer.commit(offsets=_listed(offsets), asynchronous=False)
+        except KafkaException as error:
+            return dict.fromkeys(offsets, error.args[0])
+        return {(each.topic, each.partition): each.error for each in answers if each.error}
+
+    def start_commit(self, offsets: Offsets, on_answer: Callable[[CommitErrors], None]) -> None:
+        """`on_answer` runs inside a later `fetch`. Start no other until it has."""
+        self._consumer.commit(offsets=_listed(offsets), asynchronous=True)
+        self._awaiting = offsets, on_answer
+
+    def leave(self, deadline: float) -> bool:
+        """Leave the group for real, which closing a static member does not. False if time ran out."""
+        # During a join the member has no id yet, so it would look as if it had left.
+        while not self.joined and time.monotonic() < deadline:
+            self.fetch(1, 0.02)
+        if not self.joined:
+            return False
+        self._consumer.unsubscribe()
+        # The leave is sent only after polling has served the revoke.
+        while self._consumer.memberid() and time.monotonic() < deadline:
+            self.fetch(1, 0.02)
+        return not self._consumer.memberid()
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        # The real start comes with a seek. Until then any offset will do that spares the client its own
+        # lookup, and this one could only ever repeat records, not skip them.
+        placed = [TopicPartition(each.topic, each.partition, OFFSET_BEGINNING) for each in partitions]
+        if self._eager:
+            consumer.assign(placed)
+        else:
+            consumer.incremental_assign(placed)
+        consumer.pause(placed)
+        self.joined = True
+        self._seek_failing_since.clear()
+        self._listener.assigned(_ids(partitions))
+
+    def _on_revoke(self, _: Consumer, partitions: list[TopicPartition]) -> None:
+        self._listener.released(_ids(partitions), lost=False)
+
+    def _on_lost(self, _: Consumer, partitions: list[TopicPartition]) -> None:
+        self.joined = False
+        self._listener.released(_ids(partitions), lost=True)
+
+    def _on_commit(self, error: KafkaError | None, answers: list[TopicPartition]) -> None:
+        if self._awaiting is not None:
+            (offsets, on_answer), self._awaiting = self._awaiting, None
+            errors = {(each.topic, each.partition): each.error for each in answers if each.error}
+            on_answer(dict.fromkeys(offsets, error) | errors if error else errors)
+
+
+def _ids(partitions: list[TopicPartition]) -> list[PartitionId]:
+    return [(each.topic, each.partition) for each in partitions]
+
+
+def _listed(offsets: Offsets) -> list[TopicPartition]:
+    return [TopicPartition(*each, offset, text) for each, (offset, text) in offsets.items()]

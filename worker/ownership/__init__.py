@@ -1,0 +1,1 @@
+"""Who has a partition: joining, claiming it, and handing it over."""

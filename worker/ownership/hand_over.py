@@ -1,0 +1,60 @@
+"""Lets go of partitions, so that nothing of ours overlaps their next owner."""
+
+import time
+from collections.abc import Iterable
+
+from loguru import logger
+
+from kafkasup.shared.client_settings import max_poll_interval_s
+from kafkasup.shared.errors import EXIT_DRAIN_MISSED
+from kafkasup.worker.commit.commits import Commits
+from kafkasup.worker.kafka.member import PartitionId, label
+from kafkasup.worker.ownership.listeners import tell_of_release
+from kafkasup.worker.partition import Partition
+from kafkasup.worker.runtime import Runtime
+from kafkasup.worker.schedule.router import Router
+
+
+def with_running_jobs(partitions: Iterable[Partition]) -> list[Partition]:
+    return [partition for partition in partitions if partition.window.running]
+
+
+class HandOver:
+    def __init__(self, runtime: Runtime, router: Router, commits: Commits, held: dict[PartitionId, Partition]) -> None:
+        self._runtime = runtime
+        self._shutdown = runtime.shutdown
+        self._router = router
+        self._commits = commits
+        self._held = held
+        # The group waits for a revoke no longer than max.poll.interval.ms.
+        self._patience_s = min(runtime.settings.drain_timeout, 0.8 * max_poll_interval_s(runtime.settings))
+
+    def release(self, partitions: list[Partition], *, commit: bool, deadline: float = float("inf")) -> None:
+        """Drop what is queued and wait for what runs. Even after a loss: they may come straight back.
+
+        If time runs out this never returns, and the process ends.
+        """
+        self._router.close(partitions)
+        deadline = min(deadline, time.monotonic() + self._patience_s)
+        while with_running_jobs(partitions) and time.monotonic() < min(deadline, self._shutdown.deadline):
+            time.sleep(0.002)
+        if missed := with_running_jobs(partitions):
+            partitions = list(self._held.values())
+            self._router.close(partitions)
+            self._shutdown.request(0, exit_code=EXIT_DRAIN_MISSED)
+            logger.error(
+                "Handlers on {} did not end within drain_timeout. A thread cannot be killed, so this process "
+                "ends, and their records will run again.",
+                ", ".join(label(partition.id) for partition in missed),
+            )
+        elif partitions:
+            tell_of_release(self._runtime, partitions, lost=not commit)
+        if commit:
+            self._commits.settle(partitions, deadline)
+        if missed:
+            # Returning would hand the partitions over while their handlers still run.
+            self._shutdown.park()
+        for partition in partitions:
+            del self._held[partition.id]
+            if partition.committed == partition.next_commit():
+                partition.journal.remove()

@@ -1,0 +1,55 @@
+"""Ends an assignment and claims the partition again, with no rebalance and no wait for the consumer's others."""
+
+import time
+
+from loguru import logger
+
+from kafkasup.shared.orders import read_order
+from kafkasup.worker.commit.commits import Commits
+from kafkasup.worker.fetch.intake import Intake
+from kafkasup.worker.kafka.member import PartitionId, label
+from kafkasup.worker.ownership.claims import Claims
+from kafkasup.worker.ownership.hand_over import HandOver
+from kafkasup.worker.partition import Partition
+from kafkasup.worker.runtime import Runtime
+from kafkasup.worker.schedule.router import Router
+
+
+class Reclaims:
+    def __init__(
+        self, runtime: Runtime, router: Router, intake: Intake, commits: Commits, hand_over: HandOver, claims: Claims
+    ) -> None:
+        self._runtime = runtime
+        self._router = router
+        self._intake = intake
+        self._commits = commits
+        self._hand_over = hand_over
+        self._claims = claims
+        self._ending: list[Partition] = []
+
+    def begin(self, partition: Partition, why: str) -> None:
+        if not partition.window.closed:
+            logger.warning("Stopping {}, to claim it again: {}.", label(partition.id), why)
+            self._router.close([partition])
+            self._intake.interrupt([partition], until=float("inf"))
+            # It takes a commit to go on. A stale owner gets none, and so cannot fence the true one in return.
+            partition.committed = None
+            self._commits.distrust_in_flight()
+            self._ending.append(partition)
+
+    def tick(self, held: dict[PartitionId, Partition]) -> None:
+        runtime = self._runtime
+        for partition in filter(None, map(held.get, runtime.ordered)):
+            order = read_order(runtime.run_dir, runtime.settings.group, partition.id)
+            if order is not None and order != partition.order:
+                self.begin(partition, f"kafkasup {order.kind} has an order for it")
+            self._commits.hurry(within_s=0.2)
+        if not self._ending or self._commits.in_flight:
+            return
+        self._ending = [each for each in self._ending if held.get(each.id) is each]
+        drained = [each for each in self._ending if not each.window.running]
+        if self._commits.uncommitted(drained):
+            self._commits.hurry()
+        elif drained:
+            self._hand_over.release(drained, commit=True)
+            self._claims.wanted |= dict.fromkeys((each.id for each in drained), time.monotonic())

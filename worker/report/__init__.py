@@ -1,0 +1,1 @@
+"""What a worker shows the parent and operators."""

@@ -1,0 +1,105 @@
+"""Keeps the board's report and the views fresh, from the main thread."""
+
+import os
+import time
+import traceback
+from collections import defaultdict
+
+from kafkasup.shared.board import PROCESSED, Report
+from kafkasup.shared.errors import Misconfigured
+from kafkasup.shared.timings import Timings, summed
+from kafkasup.shared.views import PartitionView, threads_request, write_partitions, write_threads
+from kafkasup.worker.report.stacks import view_threads
+from kafkasup.worker.report.viewer import Viewer
+from kafkasup.worker.runtime import Runtime
+from kafkasup.worker.threads import Threads
+
+_MEASURE_EVERY_S = 0.5
+
+
+def refusal_report(refusal: Misconfigured) -> Report:
+    detail = "".join(traceback.format_exception(refusal.__cause__)) if refusal.__cause__ else ""
+    return Report(refusal=str(refusal), refusal_detail=detail)
+
+
+class Reporter:
+    def __init__(self, runtime: Runtime, threads: Threads) -> None:
+        self._runtime = runtime
+        self._threads = threads
+        self._viewer = Viewer(runtime.board.rows)
+        self._views: list[PartitionView] = []
+        self._request = threads_request(runtime.run_dir, os.getpid())
+        self._report = Report()
+        self._measured_at = time.monotonic()
+        self._used_s = self._time_used()
+
+    def publish(self, *, is_last: bool = False) -> Report:
+        runtime, report, now = self._runtime, self._report, time.monotonic()
+        if is_last or now > self._measured_at + _MEASURE_EVERY_S:
+            self._measure(now)
+        assignments = list(runtime.assignments.values())
+        report.has_joined |= bool(assignments)
+        report.state = self._state(is_member=bool(assignments))
+        report.is_cut_off = runtime.cluster.in_trouble
+        report.partitions = defaultdict(list)
+        for topic, number in sorted(each for assignment in assignments for each in assignment):
+            report.partitions[topic].append(number)
+        known = runtime.cluster.topics
+        report.topics = {name: known[name].partitions if name in known else 0 for name in runtime.cluster.wanted}
+        report.threads = sum(map(len, self._threads.seats()))
+        report.problems = runtime.problems.current()
+        # A record is counted as dropped before it is counted as processed, so this errs only on the low side.
+        processed, counts = sum(row[PROCESSED] for row in runtime.board.rows), dict(runtime.counts)
+        handled = max(processed - counts.get("dropped", 0), report.counts.get("handled", 0))
+        report.counts = counts | {"handled": handled}
+        runtime.board.publish(report)
+        if self._request.exists():
+            write_threads(runtime.run_dir, os.getpid(), view_threads(runtime, self._threads.tasks_in_flight()))
+            self._request.unlink(missing_ok=True)
+        return report
+
+    def _state(self, *, is_member: bool) -> str:
+        runtime = self._runtime
+        if runtime.shutdown.requested:
+            return "draining"
+        if not runtime.has_slot:
+            return "standby" if self._threads.have_started() and runtime.cluster.has_looked else "starting"
+        if runtime.cluster.in_trouble:
+            return "waiting"
+        return "running" if is_member else "joining"
+
+    def _measure(self, now: float) -> None:
+        runtime, report = self._runtime, self._report
+        elapsed_s, self._measured_at = now - self._measured_at, now
+        partitions = runtime.partitions()
+        if any(each.is_full for each in partitions):
+            runtime.count("back_pressure_ms", round(elapsed_s * 1000))
+        loads = [each.load for each in partitions]
+        report.queued_records, report.queued_bytes = (
+            sum(each.records for each in loads),
+            sum(each.bytes for each in loads),
+        )
+        by_name: dict[str, list[Timings]] = defaultdict(list)
+        for route in runtime.program.routes.in_use():
+            by_name[runtime.program.handlers[route].function.name] += (
+                own[route] for own in runtime.timings.copy().values()
+            )
+        report.timings = {name: summed(several) for name, several in by_name.items()}
+        before, self._used_s = self._used_s, self._time_used()
+        sizes = [1, *map(len, self._threads.seats())]
+        shares = ((new - old) / size / elapsed_s for old, new, size in zip(before, self._used_s, sizes, strict=True))
+        report.load = round(max(shares), 1)
+        if (views := self._viewer.look(partitions, now)) != self._views:
+            write_partitions(runtime.run_dir, os.getpid(), views)
+            self._views = views
+
+    def _time_used(self) -> list[float]:
+        """CPU time, and then each crew's time in handlers."""
+        timings = self._runtime.timings.copy()
+        return [
+            time.process_time(),
+            *(
+                sum(each[-1] for seat, own in timings.items() if seat in crew.seats for each in own)
+                for crew in self._threads.crews
+            ),
+        ]

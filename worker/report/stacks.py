@@ -1,0 +1,55 @@
+"""Says what each thread and each async call is doing, for `kafkasup stacks`. No local variable is read."""
+
+import asyncio
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from types import FrameType
+from typing import Any
+
+from kafkasup.shared.board import RUNNING, TOKEN
+from kafkasup.shared.views import ThreadView
+from kafkasup.worker.kafka.member import label
+from kafkasup.worker.runtime import Runtime
+
+_IDLE_FRAMES, _MOST_FRAMES = 2, 30
+
+
+def view_threads(runtime: Runtime, tasks: Iterable[asyncio.Task[Any]]) -> list[ThreadView]:
+    names = {each.window.token: label(each.id) for each in runtime.partitions()}
+    frames = sys._current_frames()
+    stacks = [
+        (thread.name, list(_callers(frames.get(thread.ident or 0)))[::-1])
+        for thread in threading.enumerate()
+        if thread is not threading.current_thread()
+    ]
+    views = []
+    for name, stack in stacks + [(task.get_name(), list(_awaited(task.get_coro()))) for task in tasks]:
+        kind, _, seat = name.partition("-")
+        row = runtime.board.rows[int(seat)] if kind in ("handler", "consumer", "task") and seat.isdecimal() else None
+        record = f"{names.get(row[TOKEN], '?')}@{mark - 1}" if row is not None and (mark := row[RUNNING]) else ""
+        views.append(ThreadView(name, record, list(map(_described, _worth_showing(stack)))))
+    return views
+
+
+def _callers(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def _awaited(coroutine: Any) -> Iterator[FrameType]:
+    while (frame := getattr(coroutine, "cr_frame", None)) is not None:
+        yield frame
+        coroutine = coroutine.cr_await
+
+
+def _worth_showing(stack: list[FrameType]) -> list[FrameType]:
+    """From where kafkasup called other code."""
+    ours = [n for n, frame in enumerate(stack) if frame.f_globals.get("__name__", "").startswith("kafkasup.worker")]
+    first = min(ours[-1] + 1, len(stack) - 1) if ours else 0
+    return stack[-_IDLE_FRAMES:] if ours[-1:] == [len(stack) - 1] else stack[first:][-_MOST_FRAMES:]
+
+
+def _described(frame: FrameType) -> str:
+    return f"{frame.f_code.co_qualname} ({frame.f_code.co_filename}:{frame.f_lineno})"

@@ -1,0 +1,1 @@
+"""Which record runs next."""
