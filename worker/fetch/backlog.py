@@ -63,9 +63,11 @@ class Backlog:
         if not count:
             return
         messages, size = self._chunks.popleft()
-        taken = size if count == len(messages) else bytes_of(messages[:count])
-        if count < len(messages):
-            self._chunks.appendleft((messages[count:], size - taken))
+        rest = messages[count:]
+        # Counting costs 60 ns a record, so count the smaller part.
+        taken = size - bytes_of(rest) if len(rest) < count else bytes_of(messages[:count])
+        if rest:
+            self._chunks.appendleft((rest, size - taken))
         self.records -= count
         self.bytes -= taken
 
@@ -74,7 +76,8 @@ class Backlog:
         taken: list[Any] = []
         before = self.bytes
         while self._chunks and len(taken) < count:
-            part = self._chunks[0][0][: count - len(taken)]
-            taken += part
+            chunk, wanted = self._chunks[0][0], count - len(taken)
+            part = chunk if len(chunk) <= wanted else chunk[:wanted]
+            taken = taken + part if taken else part
             self.drop(len(part))
         return taken, before - self.bytes

@@ -1,6 +1,7 @@
 """Scheme 2: the process's fetch threads feed a pool of handler threads."""
 
 import sys
+import sysconfig
 import threading
 import time
 from collections import deque
@@ -22,6 +23,8 @@ _STRETCH_RECORDS = range(64, 5000)
 _STRETCH_GRACE_S = 0.005
 _STRETCH_RECORD_S = 0.00001
 """A stretch is cut once it has taken the grace plus this for each record. Slower handlers gain from more threads."""
+_MAY_CUT = not sysconfig.get_config_var("Py_GIL_DISABLED")
+"""Only the GIL makes it safe to cut another thread's stretch."""
 
 
 class Pool(Dispatcher):
@@ -55,7 +58,8 @@ class Pool(Dispatcher):
             slow_ones = 0 if count == len(stretch.messages) else slow_ones + 1
             next_try = now + backoff(slow_ones, 0.005, 10) if slow_ones else 0.0
             self._slow[window.route] = slow_ones, next_try
-        if now < next_try or backlog.records < _STRETCH_RECORDS.start or not self._may_run_straight(window):
+        is_worth_it = now >= next_try and backlog.records >= _STRETCH_RECORDS.start
+        if not (is_worth_it and _MAY_CUT and self._may_run_straight(window)):
             return super()._feed(partition, now)
         partition.stretch = Stretch(window, backlog.first_chunk(_STRETCH_RECORDS.stop))
         with self._lock:

@@ -36,7 +36,7 @@ class Stretch:
         return len(self.messages) - operator.length_hint(self._rest)
 
     def cut(self) -> int:
-        """No further record starts. Any thread may call this: under the GIL it empties the iterator in one step."""
+        """No further record starts. Under the GIL any thread may call this: it empties the iterator in one step."""
         self.count = len(self.messages) - len(list(self._rest))
         return self.count
 
