@@ -113,7 +113,7 @@ class _Inherits(Record):
     __slots__ = ()
 
 
-class FetchedRecord(_Inherits, msgspec.Struct, eq=False, gc=False):
+class FetchedRecord(_Inherits, msgspec.Struct, eq=False, frozen=True, gc=False):
     """A view of the client's message, since most handlers read few fields. Nearly all read the value.
 
     A Struct is made in C. With the value at hand, that measured 45 ns a record against 140 ns for a plain class.

@@ -1,6 +1,7 @@
 import pickle
 
 import pytest
+from rich.pretty import pretty_repr
 
 from kafkasup import App, Record
 from kafkasup.stores import OffsetTable
@@ -56,3 +57,12 @@ def test_a_record_can_be_made_for_a_test_and_pickled(timestamp):
 def test_options_that_cannot_work_are_refused(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         App().handler("orders", **options)(lambda record: None)
+
+
+def test_a_record_is_read_only_and_never_shows_its_value():
+    record = Record(topic="orders", value=b"4111-1111")
+    for name in ("value", "key", "offset"):
+        with pytest.raises(AttributeError):
+            setattr(record, name, None)
+    assert isinstance(record, Record) and len({record, record.replace()}) == 2
+    assert "4111" not in repr(record) + pretty_repr(record)

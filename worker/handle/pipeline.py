@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from msgspec.structs import force_setattr
+
 from kafkasup.shared.context import Context
 from kafkasup.shared.decoding import DecodeError
 from kafkasup.shared.functions import UserFunction
@@ -66,7 +68,7 @@ def _decoding(call: Call, decode: Callable[[bytes], Any]) -> Call:
     def decode_and_call(record: Record) -> Any:
         value = record.value
         try:
-            record._data = None if value is None else decode(value)
+            force_setattr(record, "_data", None if value is None else decode(value))  # type: ignore[arg-type]
         except Exception as error:
             raise DecodeError(f"{type(error).__name__}: {error}") from error
         return call(record)
