@@ -6,6 +6,8 @@ import signal
 import pytest
 from confluent_kafka.admin import NewPartitions
 
+from kafkasup.shared.board import read_board
+from kafkasup.shared.rundir import RunDir
 from tests.support import promises
 from tests.support.scene import KEEP_TRYING, keyed
 from tests.support.supervisor import is_alive
@@ -133,11 +135,12 @@ def test_a_revoke_that_misses_its_deadline_commits_what_finished_and_ends_the_pr
 
 def test_a_stop_lets_running_handlers_finish_and_starts_no_more(scene, scheme):
     topic = scene.topic(1)
-    sent = scene.produce([*keyed(10, 1), {"key": "key-0", "value": {"wait": "go"}}, *keyed(10, 1)])
+    # A stretch looks up only after its slice of 50 ms.
+    sent = scene.produce([*keyed(10, 1), {"key": "key-0", "value": {"sleep": 0.1, "wait": "go"}}, *keyed(10, 1)])
     supervisor = scene.start("--scheme", scheme, "--commit-interval", 600)
-    scene.wait_started(sent[10])
+    pid = scene.wait_started(sent[10]).pid
     supervisor.process.terminate()
-    supervisor.wait_for(lambda: supervisor.workers()[0]["state"] == "draining", "it drains")
+    supervisor.wait_for(lambda: read_board(RunDir(supervisor.run_dir), pid).report.state == "draining", "it drains")
     scene.open_gate("go")
     assert supervisor.wait() == 0
     assert scene.history.finished() == set(sent[:11])

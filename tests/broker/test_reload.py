@@ -28,10 +28,10 @@ def test_a_reload_under_load_brings_new_code_with_no_rebalance_and_no_repeat(sce
         "all have a share",
     )
     with scene.traffic():
-        before = supervisor.wait_running()
         supervisor.wait_for(lambda: len(handlers_of(scene)) == 3, "all work")
         # Its count lags a little behind the group.
         rebalances = bystander.wait_for(lambda: stable(bystander), "the last rebalance is counted")
+        before = supervisor.wait_running()
         scene.write_app(SAY_RELEASE.format("new"))
         assert scene.succeed("reload") == "Replaced slot 0.\nReplaced slot 1.\nReloaded.\n"
         after = supervisor.wait_running()
