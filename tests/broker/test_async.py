@@ -60,7 +60,7 @@ async def after(context):
     supervisor = scene.start()
     wait_until(lambda: in_flight(scene) == 5, "all seats are taken")
     supervisor.process.terminate()
-    supervisor.wait_for(lambda: supervisor.workers()[0]["state"] == "draining", "it drains")
+    supervisor.wait_draining()
     scene.open_gate("go")
     assert supervisor.wait() == 0
     assert scene.said() == [[True, 5]]

@@ -51,7 +51,7 @@ def test_a_commit_waits_for_the_running_batch_and_a_hand_over_repeats_nothing(sc
     first = scene.start("--scheme", scheme, "--commit-interval", 0.05)
     first.wait_for(lambda: first.workers() and first.workers()[0]["busy"] and scene.said(), "the second batch runs")
     first.process.terminate()
-    first.wait_for(lambda: first.workers()[0]["state"] == "draining", "it drains")
+    first.wait_draining()
     assert scene.committed()[topic, 0] <= 10
     scene.open_gate("go")
     assert first.wait() == 0

@@ -6,8 +6,6 @@ import signal
 import pytest
 from confluent_kafka.admin import NewPartitions
 
-from kafkasup.shared.board import read_board
-from kafkasup.shared.rundir import RunDir
 from tests.support import promises
 from tests.support.scene import KEEP_TRYING, keyed
 from tests.support.supervisor import is_alive
@@ -138,9 +136,9 @@ def test_a_stop_lets_running_handlers_finish_and_starts_no_more(scene, scheme):
     # A stretch looks up only after its slice of 50 ms.
     sent = scene.produce([*keyed(10, 1), {"key": "key-0", "value": {"sleep": 0.1, "wait": "go"}}, *keyed(10, 1)])
     supervisor = scene.start("--scheme", scheme, "--commit-interval", 600)
-    pid = scene.wait_started(sent[10]).pid
+    scene.wait_started(sent[10])
     supervisor.process.terminate()
-    supervisor.wait_for(lambda: read_board(RunDir(supervisor.run_dir), pid).report.state == "draining", "it drains")
+    supervisor.wait_draining()
     scene.open_gate("go")
     assert supervisor.wait() == 0
     assert scene.history.finished() == set(sent[:11])

@@ -13,7 +13,9 @@ from pathlib import Path
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
+from kafkasup.shared.board import read_board
 from kafkasup.shared.errors import Trouble
+from kafkasup.shared.rundir import RunDir
 from kafkasup.supervisor.control import ask
 from tests.support.waiting import wait_until
 
@@ -111,6 +113,11 @@ class Supervisor:
     def wait_running(self):
         self.wait_for(lambda: {worker["state"] for worker in self.workers()} == {"running"}, "all workers run")
         return self.workers()
+
+    def wait_draining(self):
+        """By the first worker's own word. `status` says so as soon as it has been asked to."""
+        run_dir, pid = RunDir(self.run_dir), self.pids()[0]
+        self.wait_for(lambda: read_board(run_dir, pid).report.state == "draining", "it drains")
 
     def wait(self):
         return self.process.wait(90)

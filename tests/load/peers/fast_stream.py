@@ -1,7 +1,8 @@
 """FastStream. By default it acknowledges before handling, so the policy is changed.
 
-A batch is committed once it is handled, and fetched again if that fails. Single records are acknowledged by hand once a
-second, which commits all before them too: the automatic policies wait for a commit after each one.
+Records are acknowledged by hand once a second, which commits all before them too. The automatic policies will not do.
+On aiokafka they wait for a commit after each record. On confluent their commit is asynchronous and names no offsets, so
+it can take in the next batch before that is handled.
 
 Batches are faster on the confluent back end. Single records are faster on aiokafka, which needs no trip to a thread
 for each. Logging, validation, dependency injection and decoding are off, and the loop is uvloop.
@@ -23,34 +24,49 @@ from tests.load.work import JOB, handle
 pool, commit_at = ThreadPoolExecutor(JOB.concurrency), 0
 
 
-async def single(message):
+def is_due():
     global commit_at
+    if due := time.monotonic() >= commit_at:
+        commit_at = time.monotonic() + 1
+    return due
+
+
+async def single(message):
     try:
         handle(message.body)
     except Exception:
         await message.nack()
         raise
-    if time.monotonic() >= commit_at:
+    if is_due():
         await message.ack()
-        commit_at = time.monotonic() + 1
 
 
-async def in_turn(batch):
-    for value in batch.body:
+async def batched(batch):
+    try:
+        await {"quick": in_turn, "threads": in_threads, "async": in_tasks}[mode](batch.body)
+    except Exception:
+        await batch.nack()
+        raise
+    if is_due():
+        await batch.consumer.commit(asynchronous=False)
+
+
+async def in_turn(values):
+    for value in values:
         handle(value)
 
 
-async def in_threads(batch):
-    await asyncio.to_thread(list, pool.map(handle, batch.body))
+async def in_threads(values):
+    await asyncio.to_thread(list, pool.map(handle, values))
 
 
-async def in_tasks(batch):
-    async def take(values):
-        for value in values:
+async def in_tasks(values):
+    async def take(rest):
+        for value in rest:
             await handle(value)
 
-    values = iter(batch.body)
-    await asyncio.gather(*(take(values) for _ in range(JOB.concurrency)))
+    rest = iter(values)
+    await asyncio.gather(*(take(rest) for _ in range(JOB.concurrency)))
 
 
 async def undecoded(message):
@@ -68,9 +84,9 @@ if mode == "single":
 else:
     broker = confluent.KafkaBroker(JOB.broker, config=JOB.client, logger=None, apply_types=False)
     size = JOB.batch if mode == "quick" else min(100 * JOB.concurrency, 10_000)
-    options = {"ack_policy": AckPolicy.NACK_ON_ERROR, "batch": True, "max_records": size}
+    options = {"ack_policy": AckPolicy.MANUAL, "batch": True, "max_records": size}
 subscriber = broker.subscriber(
     JOB.topic, group_id=JOB.group, auto_offset_reset="earliest", decoder=undecoded, no_reply=True, **options
 )
-subscriber({"single": single, "quick": in_turn, "threads": in_threads, "async": in_tasks}[mode])
+subscriber(single if mode == "single" else batched)
 uvloop.run(FastStream(broker, logger=None).run())
