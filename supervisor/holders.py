@@ -9,6 +9,7 @@ from kafkasup.supervisor.overview import Overview, Running, WorkerOverview
 
 _STALE_AFTER_S = 1.5
 """With no heartbeat. A worker whose GIL is held cannot keep its views fresh, but its board still shows the calls."""
+_HELD_TOO_LONG_S = 5
 
 
 class Owned(NamedTuple):
@@ -22,6 +23,10 @@ class Owned(NamedTuple):
     @property
     def label(self) -> str:
         return f"{self.view.topic}[{self.view.number}]"
+
+    @property
+    def is_held_too_long(self) -> bool:
+        return self.held_s > _HELD_TOO_LONG_S and not self.view.is_paused
 
     def describe_holder(self) -> str:
         """With the key as it is. Pass it through `printable`."""

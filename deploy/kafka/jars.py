@@ -9,6 +9,7 @@ from pathlib import Path
 
 from deploy.programs import install
 
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kafkasup"
 _POM = Path(__file__).with_name("pom.xml")
 _COPY = "org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies"
 _PACKAGES = {
@@ -20,18 +21,21 @@ _PACKAGES = {
 }
 
 
+def copy_jars(pom: Path, folder: Path) -> None:
+    options = ["-DincludeScope=runtime", f"-DoutputDirectory={folder}"]
+    subprocess.run(["mvn", "-q", "-B", "-f", pom, _COPY, *options], check=True)
+
+
 def classpath() -> str:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kafkasup"
-    jars = cache / f"kafka-{hashlib.sha256(_POM.read_bytes()).hexdigest()[:12]}"
-    cache.mkdir(parents=True, exist_ok=True)
-    with (cache / "lock").open("w") as lock:
+    jars = CACHE / f"kafka-{hashlib.sha256(_POM.read_bytes()).hexdigest()[:12]}"
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if missing := [each for each in (["java"] if jars.exists() else ["java", "mvn"]) if not shutil.which(each)]:
             install(f"Apache Kafka needs {' and '.join(missing)}", "Java and Maven", _PACKAGES)
         if not jars.exists():
             print(f"Fetching Apache Kafka, about 55 MB, into {jars}", flush=True)
             partial = jars.with_suffix(".partial")
-            options = ["-DincludeScope=runtime", f"-DoutputDirectory={partial}"]
-            subprocess.run(["mvn", "-q", "-B", "-f", _POM, _COPY, *options], check=True)
+            copy_jars(_POM, partial)
             partial.rename(jars)
     return f"{jars}/*"

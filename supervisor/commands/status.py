@@ -13,7 +13,6 @@ from kafkasup.shared.rundir import RunDir
 from kafkasup.supervisor.holders import owned_partitions
 from kafkasup.supervisor.overview import ask_for_overview
 
-_HELD_TOO_LONG_S = 5
 _MOST_HOLDERS = 8
 
 
@@ -53,7 +52,7 @@ def print_status(run_dir: RunDir) -> None:
     for problem, slots in slots_by_problem.items():
         say(f"slot {format_ranges(sorted(set(slots)))}: {problem}", "red")
     owned = sorted(owned_partitions(overview, run_dir).values(), key=lambda each: -each.held_s)
-    for each in [each for each in owned if each.held_s > _HELD_TOO_LONG_S and not each.view.is_paused][:_MOST_HOLDERS]:
+    for each in [each for each in owned if each.is_held_too_long][:_MOST_HOLDERS]:
         say(f"slot {each.worker.slot}: {each.describe_holder()}.", "yellow")
     if (pauses := read_pauses(run_dir, overview.group)).topics:
         say(f"Paused on this host: {pauses}.", "yellow")

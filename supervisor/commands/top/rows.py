@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from kafkasup.shared.pauses import Pauses
 from kafkasup.supervisor.commands.top import skew
-from kafkasup.supervisor.commands.top.samples import BrokerSample, HostSample, PartitionId, Samples
+from kafkasup.supervisor.commands.top.samples import BrokerSample, HostSample, Samples
 from kafkasup.supervisor.commands.top.skew import Excess, outliers
 from kafkasup.supervisor.commands.top.trends import Pace, Trend, pace_of, trend_of
 from kafkasup.supervisor.holders import Owned
 from kafkasup.supervisor.overview import Overview, WorkerOverview
+from kafkasup.worker.kafka.member import PartitionId
 
-_HELD_TOO_LONG_S = 5
 _SILENT_TOO_LONG_S = 3
 _OVERDUE_AFTER_S = 5
 """Past the interval. A peer that hangs gives no error for a long while."""
@@ -37,8 +37,7 @@ class PartitionRow:
     @property
     def held_s(self) -> float:
         """0 unless that is too long."""
-        held_s = self.owned.held_s if self.owned and not self.is_paused else 0
-        return held_s if held_s > _HELD_TOO_LONG_S else 0
+        return self.owned.held_s if self.owned and self.owned.is_held_too_long else 0
 
     @property
     def is_hot(self) -> bool:

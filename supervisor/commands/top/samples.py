@@ -7,8 +7,7 @@ from kafkasup.shared.lags import Lag
 from kafkasup.shared.pauses import Pauses
 from kafkasup.supervisor.holders import Owned
 from kafkasup.supervisor.overview import Overview
-
-PartitionId = tuple[str, int]
+from kafkasup.worker.kafka.member import PartitionId
 
 
 class HostSample(NamedTuple):

@@ -2,17 +2,15 @@
 
 import fcntl
 import hashlib
-import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+from deploy.kafka.jars import CACHE, copy_jars
 from deploy.programs import install
 
 _HERE = Path(__file__).parent
-_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kafkasup"
-_COPY = "org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies"
 _JVM_FLAGS = ["-XX:+UseParallelGC", "-Xms2g", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"]
 """For throughput. A heap that has to grow does so by full collections, each as long as much of a run."""
 _JDK = {
@@ -42,7 +40,7 @@ def java(main):
     def make(folder):
         if not (shutil.which("javac") and shutil.which("mvn")):
             install("Parallel Consumer needs javac and mvn", "a JDK and Maven", _JDK)
-        _run("mvn", "-q", "-B", "-f", pom, _COPY, "-DincludeScope=runtime", f"-DoutputDirectory={folder}")
+        copy_jars(pom, folder)
         _run("javac", "-proc:none", "-cp", f"{folder}/*", "-d", folder, source)
 
     folder = _made("jvm", "Parallel Consumer", pom.read_text() + source.read_text(), make)
@@ -51,9 +49,9 @@ def java(main):
 
 def _made(name, what, recipe, make):
     """A changed recipe gets a new folder. One without its marker was cut short, and is made again."""
-    folder = _CACHE / f"peer-{name}-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
-    _CACHE.mkdir(parents=True, exist_ok=True)
-    with (_CACHE / "peers.lock").open("w") as lock:
+    folder = CACHE / f"peer-{name}-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / "peers.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / "ready").exists():
             print(f"Installing {what} into {folder}", flush=True)
