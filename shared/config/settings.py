@@ -61,6 +61,7 @@ class Development:
 
     start: Target | None
     """It joins no group, and reads every partition from here. With None it joins its group as usual."""
+    writes: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -174,6 +175,11 @@ class Settings:
     def start_alone(self) -> Target | None:
         """Where a worker that joins no group starts. None for all others."""
         return self.development.start if self.development else None
+
+    @property
+    def is_dry_run(self) -> bool:
+        """Whether outputs and dead letters are only shown, no topic is made, and stores roll back."""
+        return self.development is not None and not self.development.writes
 
     @property
     def first_threads(self) -> int:
