@@ -8,9 +8,10 @@ import django.db
 import psycopg
 import pytest
 
-from kafkasup import App, DecodeError, Record
+from kafkasup import App, DecodeError, Record, SendError
 from kafkasup.testing import run
-from kafkasup.worker.app.fault import Fault, whose_fault
+from kafkasup.worker.app.fault import Fault
+from tests.support.faults import fault_of
 
 
 class Declined(ConnectionError):
@@ -22,10 +23,15 @@ def caused(error, cause, *, implicitly=False):
     return error
 
 
-def fault_of(error, **options):
-    app = App()
-    app.handler("t", **options)(lambda record: None)
-    return whose_fault(error, app._handlers[0])
+def hidden(error, cause):
+    """As `raise error from None` leaves it."""
+    error.__context__, error.__suppress_context__ = cause, True
+    return error
+
+
+class Answered(OSError):
+    def __init__(self, status):
+        self.status_code = status
 
 
 @pytest.mark.parametrize(
@@ -41,6 +47,8 @@ def fault_of(error, **options):
         django.db.InterfaceError(),
         caused(ValueError(), caused(KeyError(), ConnectionError(), implicitly=True)),
         caused(DecodeError(), TimeoutError()),
+        hidden(ValueError(), ConnectionRefusedError()),
+        Answered(503),
         ExceptionGroup("tasks", [ValueError(), TimeoutError()]),
     ],
     ids=repr,
@@ -63,12 +71,53 @@ def test_what_means_an_outage_by_default(error, no_retry):
         (ConnectionError(), {"no_retry": OSError}, Fault.SERVICE),
         (caused(KeyError(), TimeoutError()), {"no_retry": KeyError}, Fault.RECORD),
         (KeyError(), {"no_retry": LookupError, "transient": KeyError}, Fault.SERVICE),
-        (ConnectionError(), {"transient": KeyError}, Fault.UNKNOWN),
+        (ConnectionError(), {"transient": KeyError}, Fault.SERVICE),
+        (caused(ValueError(), KeyError()), {"transient": LookupError}, Fault.SERVICE),
+        (Answered(503), {"no_retry": OSError}, Fault.SERVICE),
+        (Answered(404), {"no_retry": OSError}, Fault.RECORD),
+        (Answered(503), {"no_retry": Answered}, Fault.RECORD),
+        (Answered(503), {"transient": ()}, Fault.UNKNOWN),
+        (type("Refund", (Exception,), {"code": 503})(), {}, Fault.UNKNOWN),
+        (type("ReadOnlyError", (Exception,), {})(), {}, Fault.UNKNOWN),
         (ConnectionError(), {"transient": ()}, Fault.UNKNOWN),
     ],
 )
 def test_the_nearest_class_that_the_app_names_decides(error, options, fault):
     assert fault_of(error, **options) is fault
+
+
+def explode(*_):
+    raise SystemExit
+
+
+class Explosive:
+    __eq__ = __bool__ = __getattr__ = __getitem__ = __call__ = __iter__ = explode
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        {"__getattr__": explode},
+        {"__getattribute__": explode},
+        {"__getattr__": lambda self, name: Explosive()},
+        {"__bool__": explode, "__eq__": explode, "__module__": None},
+        {"response": {"Error": None}, "args": None, "__module__": "pymysql"},
+        dict.fromkeys(["__cause__", "__context__", "__class__", "errno", "exceptions", "status"], property(explode)),
+    ],
+)
+@pytest.mark.parametrize(
+    ("base", "fault"),
+    [
+        (OSError, Fault.UNKNOWN),
+        (SendError, Fault.UNKNOWN),
+        (ExceptionGroup, Fault.UNKNOWN),
+        (ConnectionError, Fault.SERVICE),
+        (sqlite3.OperationalError, Fault.SERVICE),
+    ],
+)
+def test_an_odd_class_is_judged_by_its_bases(members, base, fault):
+    odd = base.__new__(type("Odd", (base,), members), "", [ValueError()])
+    assert [fault_of(odd), fault_of(caused(ValueError(), odd))] == [fault, fault]
 
 
 def test_a_chain_that_is_a_loop_ends():

@@ -1,58 +1,59 @@
-"""Whose fault an exception is, by what the app has said of its class. Pure."""
+"""Whose fault an exception is, by what the app has said of its class, and else by the defaults. Pure."""
 
-import errno
 import gzip
-import socket
 from collections.abc import Iterator
-from concurrent.futures import BrokenExecutor
 
 from kafkasup.shared.api.decoding import DecodeError
 from kafkasup.shared.api.functions import Handler
 from kafkasup.shared.api.outputs import Cause, SendError
+from kafkasup.worker.app.transient import http_status, transient_class
 from kafkasup.worker.core.history import Fault
 
-_TRANSIENT = ConnectionError, TimeoutError, socket.gaierror, BrokenExecutor
-_UNREACHABLE = errno.EHOSTUNREACH, errno.EHOSTDOWN, errno.ENETUNREACH, errno.ENETDOWN
-"""Python has no subclass of ConnectionError for these."""
-_TRANSIENT_NAMES = "OperationalError", "InterfaceError", "ConnectionError", "TimeoutError"
-"""Each database driver has classes of its own under the first two, which PEP 249 fixes, and so do the ORMs.
-Clients such as requests and redis have their own under the others."""
 _SAY_NOTHING = Exception, BaseException, DecodeError
 """In no_retry these cover an outage too, which cannot be what the app meant."""
 _LONGEST_CHAIN = 32
+# A subclass can hide each of these behind a property that raises.
+_CAUSE, _CONTEXT = vars(BaseException)["__cause__"], vars(BaseException)["__context__"]
+_MEMBERS = vars(BaseExceptionGroup)["exceptions"]
 
 
 def whose_fault(error: BaseException, handler: Handler) -> Fault:
-    """The nearest class of the exception that the app has named decides, and after that its causes."""
+    """The nearest class of the exception that says something decides, and after that its causes. Never raises."""
+    by_default = _transient_by_default(error, handler)
     for kind in type(error).__mro__:
         if kind in handler.no_retry and kind not in _SAY_NOTHING:
             return Fault.RECORD
-        if _is_transient(kind, handler):
+        if kind is by_default or kind in (handler.transient or ()):
             return Fault.SERVICE
+    if issubclass(type(error), SendError) and (cause := object.__getattribute__(error, "_cause")) is not Cause.APP:
+        return Fault.RECORD if cause is Cause.OUTPUT else Fault.SERVICE
     chain = list(with_causes(error))
-    if isinstance(error, SendError) and error._cause is not Cause.APP:
-        return Fault.RECORD if error._cause is Cause.OUTPUT else Fault.SERVICE
-    if any(_is_transient(kind, handler) for each in chain for kind in type(each).__mro__):
-        return Fault.SERVICE
-    of_system = [each for each in chain if isinstance(each, OSError) and not isinstance(each, gzip.BadGzipFile)]
-    if handler.transient is None and any(each.errno in _UNREACHABLE for each in of_system):
-        return Fault.SERVICE
-    # HTTP clients raise an OSError for a 503, so a decoder that calls a service may not be judging the record.
-    return Fault.RECORD if isinstance(error, handler.no_retry) and not of_system else Fault.UNKNOWN
+    for each in chain[1:]:
+        if issubclass(type(each), handler.transient or ()) or _transient_by_default(each, handler) is not None:
+            return Fault.SERVICE
+    if issubclass(type(error), handler.no_retry) and not any(map(_may_be_of_a_service, chain)):
+        return Fault.RECORD
+    return Fault.UNKNOWN
 
 
-def _is_transient(kind: type, handler: Handler) -> bool:
-    if handler.transient is None:
-        return kind in _TRANSIENT or kind.__name__ in _TRANSIENT_NAMES
-    return kind in handler.transient
+def _transient_by_default(error: BaseException, handler: Handler) -> type | None:
+    """The app's own classes add to the defaults. Only an empty list switches those off."""
+    return None if handler.transient == () else transient_class(error)
+
+
+def _may_be_of_a_service(error: BaseException) -> bool:
+    """A decoder that calls a service, and gets such an error, may not be judging the record."""
+    kind = type(error)
+    return (issubclass(kind, OSError) and not issubclass(kind, gzip.BadGzipFile)) or http_status(error) >= 500
 
 
 def with_causes(error: BaseException) -> Iterator[BaseException]:
-    """As its traceback would show them. A chain can be a loop."""
+    """Also those that `from None` hides, as HTTP clients do to shorten a traceback. A chain can be a loop."""
     chain = [error]
     for each in chain:
-        behind = each.__cause__ if each.__suppress_context__ else each.__context__
-        chain += [] if behind is None else [behind]
-        chain += each.exceptions if issubclass(type(each), BaseExceptionGroup) else ()  # type: ignore[attr-defined]
+        if (behind := _CAUSE.__get__(each)) is not None or (behind := _CONTEXT.__get__(each)) is not None:
+            chain.append(behind)
+        if issubclass(type(each), BaseExceptionGroup):
+            chain += _MEMBERS.__get__(each)
         del chain[_LONGEST_CHAIN:]
         yield each
