@@ -7,6 +7,9 @@ from typing import Any, ClassVar
 
 from kafkasup.shared.api.record import Record
 
+ID_HEADERS: tuple[str, ...] = "__value_schema_id", "__key_schema_id"
+"""In which newer producers can name a record's schemas."""
+
 
 class RegistryError(ConnectionError):
     """The schema registry does not answer, or refuses the login. No record is given up for that."""

@@ -3,16 +3,19 @@
 import inspect
 import typing
 from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
 import msgspec.inspect
 
-from kafkasup.shared.api.codec import Codec
+from kafkasup.shared.api.codec import Codec, RegistryError
+from kafkasup.shared.api.json_values import json_reader
 from kafkasup.shared.api.record import Record
+from kafkasup.shared.api.redaction import redacted
+from kafkasup.shared.api.retry import Retry
 
 _JSON_VALUES = dict, list, str, int, float
-_MOST_COMPLAINTS = 5
 
 
 class DecodeError(Exception):
@@ -28,6 +31,10 @@ class Decoder(NamedTuple):
     of_record: Callable[[bytes, Record], Any] | None = None
     """Otherwise. If this returns a coroutine, that gives the result."""
     codec: Codec | None = None
+    quick: Callable[[bytes], Any] | None = None
+    """A function in C that does as `of_bytes`, for nearly all that this takes."""
+    validator: Any = None
+    """pydantic's model or adapter, if the app gave one of its methods."""
 
     def for_async_handler(self) -> "Decoder":
         if (codec := self.codec) is None:
@@ -47,47 +54,51 @@ def decoder_for(wanted: object, *, is_key: bool = False) -> Decoder:
     if isinstance(wanted, type) and issubclass(wanted, Codec):
         raise TypeError(f"Use {option}={wanted.__name__}() for dicts, or {option}={wanted.__name__}(YourType).")
     if wanted == "text":
-        return Decoder(is_key, bytes.decode)
+        return Decoder(is_key, bytes.decode, quick=bytes.decode)
     if wanted == "json":
-        return Decoder(is_key, msgspec.json.Decoder().decode)
+        return Decoder(is_key, json_reader(), quick=msgspec.json.Decoder().decode)
     if wanted in (str, bytes):
         # As types they would mean a JSON string, which nobody who writes this intends.
         raise TypeError(f'Use {option}="text" for text, and no {option} at all for bytes.')
     # The attributes are those of a NewType and of a `type` statement's alias.
     is_alias = hasattr(wanted, "__supertype__") or hasattr(wanted, "__value__")
     if isinstance(wanted, type) or typing.get_origin(wanted) is not None or is_alias:
-        return Decoder(is_key, builder_of(wanted).from_json)
+        builder = builder_of(wanted)
+        return Decoder(is_key, builder.from_json, quick=builder.quick)
     if hasattr(wanted, "validate_json"):
-        return Decoder(is_key, _without_input(wanted.validate_json))
+        return Decoder(is_key, wanted.validate_json, validator=wanted)
     if callable(wanted):
-        return Decoder(is_key, of_record=_of_function(wanted, option))
+        return Decoder(is_key, of_record=_of_function(wanted, option), validator=getattr(wanted, "__self__", None))
     raise TypeError(f'{option} takes "text", "json", a type, a function or such as Avro(), not {wanted!r}.')
 
 
 class Builder(NamedTuple):
-    """Makes instances of one type, and checks their fields."""
+    """Makes instances of one type, and checks their fields. Its errors quote no value."""
 
     from_json: Callable[[bytes], Any]
     from_objects: Callable[[Any], Any]
     """From dicts, lists and the like."""
+    quick: Callable[[bytes], Any] | None = None
+    """As a decoder's."""
 
 
 def builder_of(wanted: Any) -> Builder:
     """By pydantic if any part of the type is pydantic's, and otherwise by msgspec. Raises TypeError."""
-    if _has_pydantic(wanted, set()):
+    if has_pydantic(wanted, set()):
         from pydantic import PydanticUserError, TypeAdapter
 
         try:
             adapter = TypeAdapter(wanted)
         except PydanticUserError as error:
             raise _cannot_build(wanted, f"it has a part for pydantic, which says: {error.message}") from None
-        return Builder(_without_input(adapter.validate_json), _without_input(adapter.validate_python))
+        return Builder(_redacting(adapter.validate_json, adapter), _redacting(adapter.validate_python, adapter))
     try:
         # msgspec takes any class, at any depth, and only fails once a record has a value for it.
         for part in _parts(msgspec.inspect.type_info(wanted), set()):
             if isinstance(part, msgspec.inspect.CustomType) and not _may_be_json(part.cls):
                 raise TypeError(f"JSON has no form for {getattr(part.cls, '__name__', part.cls)}")
-        return Builder(msgspec.json.Decoder(wanted).decode, lambda objects: msgspec.convert(objects, wanted))
+        from_objects = _redacting(partial(msgspec.convert, type=wanted))
+        return Builder(_redacting(json_reader(wanted)), from_objects, msgspec.json.Decoder(wanted).decode)
     except TypeError as error:
         raise _cannot_build(wanted, str(error)) from None
 
@@ -99,7 +110,7 @@ def _cannot_build(wanted: Any, cause: str) -> TypeError:
     )
 
 
-def _has_pydantic(kind: Any, seen: set[int]) -> bool:
+def has_pydantic(kind: Any, seen: set[int]) -> bool:
     """Also in a field of a dataclass, or in what annotates a type."""
     if id(kind) in seen:
         return False
@@ -115,23 +126,19 @@ def _has_pydantic(kind: Any, seen: set[int]) -> bool:
             parts += typing.get_type_hints(kind, include_extras=True).values()
         except NameError:  # msgspec meets that name too, and says so.
             return False
-    return any(_has_pydantic(part, seen) for part in parts if part is not None)
+    return any(has_pydantic(part, seen) for part in parts if part is not None)
 
 
-def _without_input(validate: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """pydantic's error quotes the input, and its text goes to the log."""
-    from pydantic import ValidationError
-
-    def build(given: Any) -> Any:
+def _redacting(build: Callable[[Any], Any], validator: Any = None) -> Callable[[Any], Any]:
+    def build_or_refuse(given: Any) -> Any:
         try:
-            return validate(given)
-        except ValidationError as error:
-            found, title = error.errors(include_input=False, include_url=False), error.title
-        said = [f"{'.'.join(map(str, each['loc'])) or 'it'}: {each['msg']}" for each in found[:_MOST_COMPLAINTS]]
-        more = f", and {len(found) - len(said)} more" if found[len(said) :] else ""
-        raise ValueError(f"It is no valid {title}. {'; '.join(said)}{more}.")
+            return build(given)
+        except (RegistryError, Retry):
+            raise
+        except Exception as error:
+            raise redacted(error, validator) from None
 
-    return build
+    return build_or_refuse
 
 
 def _may_be_json(kind: Any) -> bool:

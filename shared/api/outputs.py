@@ -6,7 +6,9 @@ from typing import Any, Literal
 
 import msgspec
 
-from kafkasup.shared.api.codec import Codec, RegistryError
+from kafkasup.shared.api.codec import ID_HEADERS, Codec, RegistryError
+from kafkasup.shared.api.json_values import to_json
+from kafkasup.shared.api.redaction import redacted
 
 Encode = Literal["json", "text"] | Codec | Callable[[Any], bytes | str]
 Headers = list[tuple[str, bytes | None]]
@@ -19,15 +21,7 @@ ANY_PARTITION, NOW = -1, 0
 """As the client spells them."""
 
 
-def _as_json(given: Any) -> msgspec.Raw:
-    """For what msgspec does not know. With its aliases, a pydantic model can be read back by the same class."""
-    if (serializer := getattr(given, "__pydantic_serializer__", None)) is None:
-        raise TypeError(f"JSON has no form for {type(given).__name__}")
-    return msgspec.Raw(serializer.to_json(given, by_alias=True))
-
-
-_to_json = msgspec.json.Encoder(enc_hook=_as_json).encode
-_NAMED: dict[str, Callable[[Any], bytes]] = {"json": _to_json, "text": str.encode}
+_NAMED: dict[str, Callable[[Any], bytes]] = {"json": to_json, "text": str.encode}
 
 
 class Cause(enum.Enum):
@@ -116,23 +110,34 @@ def encoded(given: Any, encode: Encode | None, what: str, topic: str) -> bytes |
             return given.encode()
         if isinstance(given, bytes | bytearray | memoryview):
             return bytes(given)
-        return None if given is None else _to_json(given)
+        return None if given is None else to_json(given)
     except RegistryError:
         raise
     except Exception as error:
-        text = f"The {what} of an output to {topic} cannot be encoded. {type(error).__name__}: {error}"
-        raise send_error(text, Cause.APP) from error
+        cause = redacted(error)
+        text = f"The {what} of an output to {topic} cannot be encoded. {type(cause).__name__}: {cause}"
+        raise send_error(text, Cause.APP) from cause
 
 
-def add_options(output: Output, headers: GivenHeaders | None, partition: int | None, timestamp: int | None) -> None:
+def add_options(
+    output: Output,
+    headers: GivenHeaders | None,
+    partition: int | None,
+    timestamp: int | None,
+    encode: Encode | None = None,
+    encode_key: Encode | None = None,
+) -> None:
     """Raises SendError. The client would raise only later, on another thread."""
     if headers:
+        # A format puts its schema's id in the first bytes, and readers would prefer a header that is passed on.
+        stale = ID_HEADERS[:1] if encode is not None and isinstance(encode, Codec) else ()
+        stale += ID_HEADERS[1:] if encode_key is not None and isinstance(encode_key, Codec) else ()
         try:
             pairs = list(headers.items() if isinstance(headers, Mapping) else headers)
-            output.headers = [_header(name, value) for name, value in pairs]
-        except (TypeError, ValueError) as error:
+            output.headers = [_header(name, value) for name, value in pairs if name not in stale]
+        except (TypeError, ValueError):
             wanted = "a dict or a list of pairs, with text for names and bytes, text or None for values"
-            raise send_error(f"The headers of an output to {output.topic} must be {wanted}.", Cause.APP) from error
+            raise send_error(f"The headers of an output to {output.topic} must be {wanted}.", Cause.APP) from None
         output.size += headers_bytes(output.headers)
     if partition is not None:
         output.partition = _number(partition, range(2**31), "partition must be a whole number from 0")
@@ -146,12 +151,13 @@ def headers_bytes(headers: Headers) -> int:
 
 def _header(name: object, value: object) -> tuple[str, bytes | None]:
     if not isinstance(name, str) or not isinstance(value, bytes | str | None):
-        raise TypeError(f"One is a {type(name).__name__} with a {type(value).__name__}.")
+        raise TypeError
     name.encode()  # It raises for a lone surrogate.
     return name, value.encode() if isinstance(value, str) else value
 
 
 def _number(given: object, allowed: range, rule: str) -> int:
     if type(given) is not int or given not in allowed:
-        raise send_error(f"An output's {rule}, not {given!r}.", Cause.APP)
+        shown = given if isinstance(given, int | float) else f"a {type(given).__name__}"
+        raise send_error(f"An output's {rule}, not {shown}.", Cause.APP)
     return given

@@ -12,9 +12,8 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT7, specification_with
 
-from kafkasup.shared.api.decoding import _has_pydantic, builder_of
-from kafkasup.shared.api.outputs import _to_json
-from kafkasup.shared.schemas.building import without_values
+from kafkasup.shared.api.decoding import builder_of, has_pydantic
+from kafkasup.shared.api.json_values import to_json
 from kafkasup.shared.schemas.schema import Format, Misfit, Read, Schema, Write
 
 _DRAFT = "https://json-schema.org/draft/2020-12/schema"
@@ -36,7 +35,7 @@ class JsonFormat(Format):
 
     def prepare_to_read(self) -> None:
         if self._type is not None:
-            self._build = without_values(builder_of(self._type).from_json)
+            self._build = builder_of(self._type).from_json
 
     def own_schema(self) -> Schema:
         return self._own
@@ -62,7 +61,7 @@ class JsonFormat(Format):
         check = _checker(schema)
 
         def write(value: Any) -> bytes:
-            check(msgspec.json.decode(body := _to_json(value)))
+            check(msgspec.json.decode(body := to_json(value)))
             return body
 
         return write
@@ -72,7 +71,7 @@ format_of = JsonFormat
 
 
 def _derived(kind: Any) -> dict[str, Any]:
-    if _has_pydantic(kind, set()):
+    if has_pydantic(kind, set()):
         from pydantic import TypeAdapter
 
         schema = TypeAdapter(kind).json_schema(mode="serialization")

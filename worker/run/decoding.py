@@ -11,6 +11,7 @@ from msgspec.structs import force_setattr
 from kafkasup.shared.api.codec import RegistryError
 from kafkasup.shared.api.decoding import DecodeError, Decoder
 from kafkasup.shared.api.functions import Handler, Step
+from kafkasup.shared.api.redaction import redacted
 from kafkasup.shared.api.retry import Retry
 from kafkasup.worker.app.errors import refuse_unrun
 
@@ -21,23 +22,23 @@ def decoding(call: Step, handler: Handler, runner: asyncio.Runner | None) -> Ste
         return _awaiting(call, [each.for_async_handler() for each in handler.decoders], handler.batch_size is not None)
     step: Step = call if handler.batch_size is None else lambda record: record
     for decoder in reversed(handler.decoders):
-        if decoder.of_bytes is not None and not decoder.is_key:
-            step = _of_value(step, decoder.of_bytes)
-        else:
-            step = _of_record(step, decoder, runner)
+        thorough = _of_record(step, decoder, runner)
+        step = thorough if decoder.quick is None or decoder.is_key else _of_value(step, decoder.quick, thorough)
     return step if handler.batch_size is None else lambda records: call(list(map(step, records)))
 
 
-def _of_value(call: Step, decode: Callable[[bytes], Any]) -> Step:
-    """What most handlers have. It spares two calls of `_of_record`'s."""
+def _of_value(call: Step, decode: Callable[[bytes], Any], thorough: Step) -> Step:
+    """What most handlers have. It spares the calls in `thorough`, which gets a value that this cannot decode."""
 
     def decode_and_call(record: Any) -> Any:
         value = record.value
         try:
             force_setattr(record, "_data", None if value is None else decode(value))
-        except Exception as error:
-            raise _failure(error, is_key=False)  # noqa: B904
-        return call(record)
+        except Exception:
+            pass
+        else:
+            return call(record)
+        return thorough(record)
 
     return decode_and_call
 
@@ -49,7 +50,7 @@ def _of_record(call: Step, decoder: Decoder, runner: asyncio.Runner | None) -> S
                 assert runner is not None
                 data = runner.run(data, context=copy_context())
         except Exception as error:
-            raise _failure(error, is_key=decoder.is_key)  # noqa: B904
+            raise _failure(error, decoder)  # noqa: B904
         force_setattr(record, "_key_data" if decoder.is_key else "_data", data)
         return call(record)
 
@@ -64,7 +65,7 @@ def _awaiting(call: Step, decoders: list[Decoder], is_batch: bool) -> Step:
                     if type(data := _begun(decoder, record)) is CoroutineType:
                         data = await data
                 except Exception as error:
-                    raise _failure(error, is_key=decoder.is_key)  # noqa: B904
+                    raise _failure(error, decoder)  # noqa: B904
                 force_setattr(record, "_key_data" if decoder.is_key else "_data", data)
         return await call(given)
 
@@ -72,7 +73,7 @@ def _awaiting(call: Step, decoders: list[Decoder], is_batch: bool) -> Step:
 
 
 def _begun(decoder: Decoder, record: Any) -> Any:
-    is_key, of_bytes, of_record, _ = decoder
+    is_key, of_bytes, of_record = decoder[:3]
     if (data := record.key if is_key else record.value) is None:
         return None
     result = of_record(data, record) if of_bytes is None else of_bytes(data)  # type: ignore[misc]
@@ -81,10 +82,11 @@ def _begun(decoder: Decoder, record: Any) -> Any:
     return result
 
 
-def _failure(error: Exception, *, is_key: bool) -> Exception:
+def _failure(error: Exception, decoder: Decoder) -> Exception:
     """A decoder may also say that the record is not at fault."""
     if isinstance(error, RegistryError | Retry):
         return error
-    failure = DecodeError(f"{'In the key: ' if is_key else ''}{type(error).__name__}: {error}")
-    failure.__cause__ = error
+    cause = redacted(error, decoder.validator)
+    failure = DecodeError(f"{'In the key: ' if decoder.is_key else ''}{type(cause).__name__}: {cause}")
+    failure.__cause__ = cause
     return failure

@@ -15,7 +15,6 @@ from kafkasup.shared.schemas.avro.fit import default_of, fitter
 from kafkasup.shared.schemas.avro.parsed import Parsed
 from kafkasup.shared.schemas.avro.scan import scanner
 from kafkasup.shared.schemas.avro.unions import Unions
-from kafkasup.shared.schemas.building import without_values
 from kafkasup.shared.schemas.schema import Format, Read, Schema, Write
 
 
@@ -34,7 +33,7 @@ class AvroFormat(Format):
     def prepare_to_read(self) -> None:
         self._unions = Unions(self._type)
         if self._type is not None and not self._unions.is_whole_type:
-            self._build = without_values(builder_of(self._type).from_objects)
+            self._build = builder_of(self._type).from_objects
         if self._given is not None:
             self._wanted = _with_logical_defaults(self._for_reading(self._own)).root
 
@@ -68,7 +67,8 @@ class AvroFormat(Format):
             try:
                 objects = schemaless_reader(BytesIO(body), written.root, self._wanted, return_record_name=bool(choose))
             except SchemaResolutionError as error:
-                raise ValueError(f"It cannot be read as the app's schema: {error!s:.200}") from None
+                why = "an enum lacks its symbol" if "symbol list" in str(error) else f"{error!s:.200}"
+                raise ValueError(f"It cannot be read as the app's schema: {why}") from None
             except Exception as error:  # Its text may quote the value.
                 raise ValueError(f"It has a field that is not of its type: {type(error).__name__}.") from None
             return self._build(choose(objects) if choose else objects)

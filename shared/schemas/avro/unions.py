@@ -11,7 +11,6 @@ from typing import Any
 from kafkasup.shared.api.decoding import builder_of
 from kafkasup.shared.schemas.avro.derive import is_record, members_of, pydantic_fields
 from kafkasup.shared.schemas.avro.parsed import Parsed
-from kafkasup.shared.schemas.building import without_values
 
 
 class Unions:
@@ -19,7 +18,7 @@ class Unions:
 
     def __init__(self, kind: Any) -> None:
         """Raises TypeError."""
-        self.builders = {each.__name__: without_values(builder_of(each).from_objects) for each in _classes(kind, [])}
+        self.builders = {each.__name__: builder_of(each).from_objects for each in _classes(kind, [])}
         members = [each for each in members_of(kind) if each is not NoneType]
         self.is_whole_type = len(members) > 1 and all(map(is_record, members))
 
