@@ -64,11 +64,7 @@ def _dead_letters(cluster: Cluster, target: str, source: str, topic: Any, *, is_
 
 
 def _group(settings: Settings, cluster: Cluster) -> Iterator[Finding]:
-    name = settings.group
-    asked = cluster.admin.describe_consumer_groups(
-        [name], include_authorized_operations=True, request_timeout=TIMEOUT_S
-    )
-    group = outcome_of(asked[name])
+    name, group = settings.group, cluster.describe_group(with_rights=True)
     if _lacks(group, AclOperation.READ):
         yield Finding("error", "start", f"This login may not join group {name}. Give it Read on that group.")
     if isinstance(group, KafkaError) or not group.members:

@@ -2,9 +2,10 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from typing import Any
+from typing import Any, NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
@@ -16,6 +17,12 @@ from kafkasup.worker.kafka.login import login_config
 
 TIMEOUT_S = 3
 _LONGEST_TIMEOUT_S, _MOST_OPEN = 3600, 3
+
+
+class _Question(NamedTuple):
+    client: AdminClient
+    answer: Future[Any]
+    asked_at: float
 
 
 def quiet_logger(name: str) -> logging.Logger:
@@ -45,8 +52,7 @@ class Admin:
         }
         self._named = settings.brokers
         self._lock = threading.Lock()
-        self._group_timeout_s = TIMEOUT_S if settings.is_for_command else _LONGEST_TIMEOUT_S
-        self._asked: list[tuple[AdminClient, Future[Any]]] = []
+        self._asked: list[_Question] = []
         self._has_answered = False
         self.client = AdminClient(self._config)
         self.brokers: dict[int, str] = {}
@@ -69,19 +75,21 @@ class Admin:
         self.brokers = self.brokers | {each.id: _address(each) for each in answer.brokers.values()}
         return answer
 
-    def ask_about_group(self, name: str) -> tuple[AdminClient, Future[Any]]:
+    def ask_about_group(self, name: str, *, with_rights: bool = False) -> tuple[AdminClient, Future[Any]]:
         """The caller has to stop waiting by itself. A question that is still open stands for a new one.
 
-        If the client finds the coordinator after such a request has timed out, it aborts the process.
+        If the client finds the coordinator after such a request has timed out, it aborts the process. So the request
+        gets the longest timeout there is, and its client is dropped before that has run out.
         """
         with self._lock:
-            asked = self._asked = [each for each in self._asked if not each[1].done()]
-            if not asked or (asked[-1][0] is not self.client and len(asked) < _MOST_OPEN):
+            asked = self._asked = [each for each in self._asked if not each.answer.done()]
+            if not asked or (asked[-1].client is not self.client and len(asked) < _MOST_OPEN):
                 client = self.client
-                asked.append(
-                    (client, client.describe_consumer_groups([name], request_timeout=self._group_timeout_s)[name])
+                answers = client.describe_consumer_groups(
+                    [name], include_authorized_operations=with_rights, request_timeout=_LONGEST_TIMEOUT_S
                 )
-            return asked[-1]
+                asked.append(_Question(client, answers[name], time.monotonic()))
+            return asked[-1].client, asked[-1].answer
 
     def outcomes(self, client: AdminClient, futures: dict[Any, Future[Any]]) -> dict[Any, Any]:
         """Waits for what was asked of `client`. Each outcome is a result or a KafkaError."""
@@ -96,7 +104,10 @@ class Admin:
     def _replace(self, client: AdminClient) -> None:
         """One that has never had an answer has no broker to stick to, and may be in the middle of a slow login."""
         with self._lock:
-            if client is not self.client or not self._has_answered:
+            oldest = time.monotonic() - _LONGEST_TIMEOUT_S / 2
+            overdue = [each.client for each in self._asked if each.asked_at < oldest and not each.answer.done()]
+            self._asked = [each for each in self._asked if each.asked_at >= oldest]
+            if self.client not in overdue and (client is not self.client or not self._has_answered):
                 return
             self._has_answered = False
         try:

@@ -121,11 +121,11 @@ class Cluster:
                 found[name] = self.topics[name] = topic._replace(id=known_id)
         return found
 
-    def describe_group(self) -> Any:
+    def describe_group(self, *, with_rights: bool = False) -> Any:
         """The broker's description of the group, or a KafkaError."""
         if self.is_embedded:  # It describes none, and has none with members.
             return KafkaError(KafkaError.GROUP_ID_NOT_FOUND)
-        client, asked = self._admin.ask_about_group(name := self._settings.group)
+        client, asked = self._admin.ask_about_group(name := self._settings.group, with_rights=with_rights)
         return self._admin.outcomes(client, {name: asked})[name]
 
     def ask_for_unowned(self) -> Callable[[], set[PartitionId] | KafkaError | None]:
