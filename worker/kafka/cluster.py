@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicCollection
 from confluent_kafka.admin import AdminClient
+from msgspec.structs import replace
 
 from kafkasup.shared import topic_ids
 from kafkasup.shared.api.outputs import Destination
@@ -21,6 +22,7 @@ from kafkasup.worker.kafka.destinations import describe_destinations
 from kafkasup.worker.kafka.log_bounds import Logs
 from kafkasup.worker.kafka.login import explain_refusal, is_refusal, what_to_check
 from kafkasup.worker.kafka.member import Listener, Member, SoleReader
+from kafkasup.worker.kafka.no_producer import NoProducer
 from kafkasup.worker.kafka.owners import Owners, unowned
 from kafkasup.worker.problems import Problems
 from kafkasup.worker.shutdown import Shutdown
@@ -47,6 +49,7 @@ class Cluster:
     def __init__(self, settings: Settings, subscription: Subscription, problems: Problems) -> None:
         self._settings = settings
         self.is_embedded = settings.is_embedded
+        self.is_dry_run = settings.is_dry_run
         self._subscription = subscription
         self.wanted = subscription.names
         """What to subscribe to: the names, and the topics that the patterns match. It is replaced, never changed."""
@@ -79,6 +82,8 @@ class Cluster:
         return Member(config | self._admin.bootstrap, topics, listener)
 
     def producer(self, config: dict[str, Any]) -> Producer:
+        if self.is_dry_run:
+            return cast(Producer, NoProducer(config))
         return Producer(config | self._admin.login | self._admin.bootstrap | {"logger": quiet_logger("kafka.producer")})
 
     def producer_of_letters(self, codec: str | None = None) -> Producer:
@@ -90,7 +95,9 @@ class Cluster:
         if self._cluster_id is None:  # See `_describe`.
             return {}
         may_create = self._settings.producer.get("allow.auto.create.topics", "").lower() == "true"
-        return describe_destinations(self._admin, topics, may_create=may_create)
+        found = describe_destinations(self._admin, topics, may_create=may_create)
+        # A dry run needs neither the topic nor the right to write to it.
+        return {name: replace(each, obstacle="") for name, each in found.items()} if self.is_dry_run else found
 
     def watch(self, shutdown: Shutdown) -> None:
         """Runs until the worker ends."""

@@ -21,7 +21,7 @@ def create_dead_letter_topic(cluster: Cluster, name: str, source: str, *, dry_ru
 
 def create_like(cluster: Cluster, name: str, source: str, cleanup: str, partitions: int, *, dry_run: bool) -> str:
     """Returns why it could not be created. That is empty if it was, or exists. Blocks for up to 12 s."""
-    if cluster.is_embedded:
+    if cluster.is_embedded or cluster.is_dry_run:
         return ""
     of_source, replicas, admin = _config_of(cluster, source), cluster.topics[source].replicas, cluster.admin
     config = {"cleanup.policy": cleanup}
