@@ -101,14 +101,17 @@ def dev(
         str | None,
         typer.Option("--from", metavar="TARGET", help=f"On a real cluster: {_TARGETS}. Default: latest."),
     ] = None,
+    writes: Annotated[
+        bool, typer.Option("--write", help="On a real cluster: write outputs and dead letters, and let stores commit.")
+    ] = False,
 ) -> None:
     """Run the app, show what becomes of each record, and reload on save. With no brokers set it needs no Kafka.
 
-    It joins no group, unless you give --group here.
+    On a real cluster it writes nothing without --write, and joins no group unless you also give --group here.
     """
     from kafkasup.supervisor.commands.dev.command import dev
 
-    raise typer.Exit(dev(load, start))
+    raise typer.Exit(dev(load, start, writes=writes))
 
 
 @cli.command()
@@ -400,7 +403,7 @@ def show(
 
 
 @dlq.command()
-@with_settings((*_GROUP_SETTINGS, "tracing"))
+@with_settings((*_GROUP_SETTINGS, "tracing", "exactly_once", "rate_limit", "partition_rate_limit"))
 def replay(
     settings: Settings,
     ids: IdsOption = None,

@@ -53,6 +53,10 @@ class Requests:
                 return request.write_answer(self.overview())
             case GetSettings():
                 values = {name: getattr(settings, name) for name in ("app", "brokers", "group", "dead_letter_topic")}
+                # For a replay of dead letters.
+                for name in ("exactly_once", "rate_limit", "partition_rate_limit"):
+                    if value := getattr(settings, name):
+                        values[name] = value
                 values["topics"] = sorted(self.overview().topics)
                 return SupervisorSettings(values, dict(settings.client), dict(settings.producer), settings.registry)
             case StartReload() | GetReload() | Scale() if fleet.is_stopping:

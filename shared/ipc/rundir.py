@@ -34,6 +34,7 @@ class RunDir:
         self.instructions = self.path / "orders"  # Its name in format 1.
         self.pauses = self.path / "pauses.json"
         self.identity = self.path / "identity.json"
+        self.imports = self.path / "imports"  # Only in that of `dev`.
         self.folders = self.boards, self.journals, self.deaths, self.members, self.locks, self.instructions
         self._member_prefix = ""
 

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
@@ -31,6 +32,7 @@ CONNECTION = ("app", "brokers", "group", "properties", "run_dir")
 """Every command that works on a group or a supervisor takes these, so one set of flags serves for all."""
 
 _COMMON = {
+    "chdir": Annotated[Path | None, typer.Option("--chdir", metavar="DIR", help="Run in this directory.")],
     "client": Annotated[
         list[str] | None, typer.Option("-X", metavar="NAME=VALUE", help="A setting of the Kafka client. Repeatable.")
     ],
@@ -63,6 +65,7 @@ def with_settings(
         def run(
             *, client: list[str] | None, config: Path | None, app_argument: str | None = None, **flags: Any
         ) -> None:
+            _move_to(flags.pop("chdir", None))
             given = _taken(flags, chosen)
             if app_argument is not None and given.setdefault("app", app_argument) != app_argument:
                 raise Misconfigured(f"Two apps are named, {app_argument} and --app {given['app']}. Give only one.")
@@ -84,6 +87,7 @@ def with_run_dir(command: Command) -> Command:
     """The command's first parameter gets the RunDir of a supervisor. Other settings only confirm which one is meant."""
 
     def run(*, client: list[str] | None, config: Path | None, **flags: Any) -> None:
+        _move_to(flags.pop("chdir"))
         given = _taken(flags, CONNECTION)
         named = given.pop("run_dir", None)
         path = find_run_dir(named, config, os.environ)
@@ -100,6 +104,17 @@ def with_run_dir(command: Command) -> Command:
     return _declared(run, command, annotations)
 
 
+def _move_to(folder: Path | None) -> None:
+    if folder is None:
+        return
+    if not sys.flags.safe_path and sys.path[0] == os.getcwd():
+        del sys.path[0]  # Put there by `python -m`.
+    try:
+        os.chdir(folder)
+    except OSError as error:
+        raise Misconfigured(f"Cannot change to {folder}: {error.strerror}.") from None
+
+
 def _borrowing(load: Callable[..., Settings], run_dir: Path) -> Settings:
     if (cluster := find_embedded(run_dir)) and "brokers" not in (own := load(needs_group=False)).named:
         return on_embedded(own, cluster)
@@ -112,9 +127,11 @@ def _taken(flags: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
 
 def _declared(run: Command, command: Command, annotations: dict[str, Any]) -> Command:
     """Typer reads a command's flags from its signature."""
-    parameters = list(inspect.signature(command).parameters.values())[1:] + [
+    own = inspect.signature(command).parameters
+    parameters = list(own.values())[1:] + [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
         for name, annotation in (annotations | _COMMON).items()
+        if name != "chdir" or "home" not in own  # `start` moves by itself, at each reload.
     ]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

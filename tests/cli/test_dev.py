@@ -109,3 +109,30 @@ def test_it_waits_for_an_app_that_is_broken_from_the_start_and_dies_with_its_com
         dev.process.kill()
         wait_until(lambda: not any(is_alive(each.pid) for each in family), "its processes end")
     assert "No supervisor is running" in kafkasup("status", cwd=tmp_path).stderr
+
+
+def test_it_joins_no_group_whose_records_it_would_commit_unwritten(tmp_path):
+    done = kafkasup("dev", "-b", "127.0.0.1:1", "--group", "shop", cwd=tmp_path)
+    assert (done.returncode, "--write" in done.stderr) == (78, True)
+
+
+def test_it_watches_what_the_app_imports_and_new_folders_but_no_virtual_environment(tmp_path):
+    home, library = tmp_path / "service", tmp_path / "src/shop/prices.py"
+    for file in (home / "venv/pyvenv.cfg", home / "venv/lib/installed.py", library):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.touch()
+    library.write_text("def (")
+    (home / "app.py").write_text(
+        "import shop.prices, kafkasup\napp = kafkasup.App()\napp.handler('orders')(lambda _: 0)"
+    )
+    with Terminal("dev", "--chdir", "service", cwd=tmp_path, env={"PYTHONPATH": str(tmp_path / "src")}) as dev:
+        dev.expect("SyntaxError", "Mend that and save")
+        library.write_text("")
+        dev.expect("prices.py has changed", READY)
+        (home / "venv/lib/installed.py").write_text("# upgraded")
+        run(tmp_path, "send", "orders", "--chdir", home, typed="x\n")
+        assert "has changed" not in dev.expect("ok  ")
+        (home / "new/inner").mkdir(parents=True)
+        for text in ("{}", "[]"):
+            (home / "new/inner/order.avsc").write_text(text)
+            dev.expect("order.avsc has changed", READY)

@@ -20,9 +20,8 @@ def test_every_command_but_init_takes_the_same_connection_flags():
     del commands["init"]
     for name, command in commands.items():
         flags = {flag for parameter in command.params for flag in parameter.opts}
-        assert {"--app", "-b", "--brokers", "-g", "--group", "--properties", "-X", "--config", "--run-dir"} <= flags, (
-            name
-        )
+        assert {"--app", "-b", "--brokers", "-g", "--group", "--properties", "-X", "--config"} <= flags, name
+        assert {"--run-dir", "--chdir"} <= flags, name
 
 
 def test_two_different_apps_are_refused(tmp_path):

@@ -20,10 +20,12 @@ from kafkasup.shared.display import Display
 from kafkasup.shared.ipc.rundir import RunDir
 from kafkasup.shared.logs import printable, set_up_logging
 from kafkasup.worker.app.errors import Postponed, apps_trace, refuse_unrun
-from kafkasup.worker.app.loader import Program
+from kafkasup.worker.app.loader import Program, program_of
 from kafkasup.worker.core.events import Failed, place_of
 from kafkasup.worker.core.partition import PartitionId
 from kafkasup.worker.dev.debugger import Prompt
+from kafkasup.worker.dev.imports import note_imports
+from kafkasup.worker.dev.rolled_back import rolling_back
 from kafkasup.worker.runtime import Runtime
 
 _MOST_CHARS = 300
@@ -35,12 +37,17 @@ class Narrator:
         """Make it before the app is imported."""
         # Not through the parent, or a handler's log lines would come after its outcome.
         set_up_logging(settings.log_format, settings.log_level, None, partial(os.write, 1))
+        note_imports(run_dir)
+        self._settings = settings
         self._prompt = Prompt(run_dir)
         self._display = Display(settings.registry, _MOST_CHARS)
         self._topics: set[str] = set()
         self._last_trace = ""
 
     def watching(self, program: Program) -> Program:
+        if self._settings.is_dry_run:
+            program.app._handlers[:] = rolling_back(program.app._handlers)
+            program = program_of(program.app, self._settings)
         for handler in program.handlers:
             handler.own_settings.pop("handler_timeout", None)  # Somebody may be at a breakpoint.
         program.app._on_assign.append(checked(self._on_assign, "offsets"))
@@ -78,8 +85,10 @@ class Narrator:
                 _show("  dropped by an interceptor")
                 return
             outputs = [*delivered, *(context._outputs or ())]
-            sent = [f"  sent    {self._display.line(_as_record(each), each.topic)}" for each in outputs]
-            _show(*sent, f"  ok      {handler.function.name}, {(time.monotonic() - began) * 1000:,.1f} ms")
+            word = "unsent" if self._settings.is_dry_run else "sent"
+            sent = [f"  {word:<8}{self._display.line(_as_record(each), each.topic)}" for each in outputs]
+            undone = ", rolled back" * (self._settings.is_dry_run and handler.store is not None)
+            _show(*sent, f"  ok      {handler.function.name}, {(time.monotonic() - began) * 1000:,.1f} ms{undone}")
 
         async def awaited(work: Awaitable[Any], began: float) -> None:
             with self._failure_shown(handler):

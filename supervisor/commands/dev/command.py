@@ -13,7 +13,6 @@ from functools import partial
 from importlib.util import cache_from_source
 from pathlib import Path
 
-import watchfiles
 from confluent_kafka import Producer
 
 from kafkasup.shared.config.settings import Development, Settings
@@ -21,20 +20,23 @@ from kafkasup.shared.errors import EXIT_MISCONFIGURED, Misconfigured, Trouble
 from kafkasup.shared.ipc.rundir import RunDir, discard
 from kafkasup.shared.launch import Load
 from kafkasup.shared.logs import printable, set_up_logging
+from kafkasup.supervisor.commands.dev.saves import saves
 from kafkasup.supervisor.commands.dev.setup import Embedded, dev_dir, dev_settings, note_embedded
 from kafkasup.supervisor.commands.group import Group
 from kafkasup.supervisor.commands.own_supervisor import OwnSupervisor, Stop
 from kafkasup.supervisor.commands.places import target_of
 
-_WATCHED = ".toml", ".properties", ".avsc", ".proto"
-"""And Python files. Not all: a handler that writes a file here would reload itself for ever."""
 
-
-def dev(load: Load, start_text: str | None) -> int:
+def dev(load: Load, start_text: str | None, *, writes: bool) -> int:
     """Returns the exit code."""
     given, stop = load(), Stop()
     is_real = "brokers" in given.named
     joins = is_real and "group" in given.flagged
+    if joins and not writes:
+        raise Misconfigured(
+            f"With --group, dev takes records from the other members of {given.group} and commits them, so their "
+            "outputs and writes must not be dropped. Add --write if you mean that. To only look, leave out --group."
+        )
     if start_text and (joins or not is_real):
         why = "With --group, the group's offsets say where to start" if joins else "The embedded cluster starts empty"
         raise Misconfigured(f"{why}, so leave out --from.")
@@ -46,10 +48,10 @@ def dev(load: Load, start_text: str | None) -> int:
         stack.enter_context(_terminal_kept())
         cluster = None if is_real else Embedded(stack.enter_context(_embedded_cluster()), group)
         note_embedded(directory, cluster)
-        own = partial(dev_settings, load, group, Development(start), cluster)
+        own = partial(dev_settings, load, group, Development(start, writes or not is_real), cluster)
         settings = replace(own(), is_for_command=True)
         _say(*_introduction(given, settings, start_text))
-        code = _run_and_reload(own, directory, stop)
+        code = _run_and_reload(own, directory, stop, saves(directory, None))
     if is_real and not joins and any(directory.journals.glob("*")):
         set_up_logging("text", "critical", None)
         with contextlib.suppress(Misconfigured, Trouble), contextlib.closing(Group.apart(settings)) as left:
@@ -63,6 +65,7 @@ def _take_directory(given: Settings, *, keeps_state: bool) -> RunDir:
     if directory.prepare_and_lock("dev") is None:
         raise Trouble("kafkasup dev is already running in this folder. Stop that one first.")
     note_embedded(directory, None)
+    discard(directory.imports)
     if not keeps_state:  # Above all member ids, which it would join their group to retire.
         for folder in (directory.journals, directory.deaths, directory.members, directory.instructions):
             shutil.rmtree(folder)
@@ -102,15 +105,19 @@ def _introduction(given: Settings, own: Settings, start_text: str | None) -> Ite
     else:
         where = f"at {start_text}" if start_text else "with new records; for older ones, pass such as --from -1h"
         yield f"Reading from {brokers} without joining a group. It starts {where}."
-        yield "Outputs and dead letters are written to that cluster."
+    if own.is_dry_run:
+        yield "Outputs and dead letters are only shown, and stores roll back. --write would write them."
+        yield "Whatever else the handler does, such as a call to a service, happens for real."
+    elif not own.is_embedded:
+        yield "Outputs, dead letters and stores are written for real, as --write says."
     yield "Save a file to reload. Ctrl-C stops."
 
 
-def _run_and_reload(load: Load, directory: RunDir, stop: Stop) -> int:
+def _run_and_reload(load: Load, directory: RunDir, stop: Stop, changes: Iterator[set[Path]]) -> int:
     supervisor: OwnSupervisor | None = None
     saved: set[Path] = set()
     is_due, has_said_wait = True, False
-    for paths in _saves():
+    for paths in changes:
         saved |= paths
         if supervisor is not None and (code := supervisor.process.poll()) is not None:
             supervisor.finish()
@@ -137,24 +144,6 @@ def _run_and_reload(load: Load, directory: RunDir, stop: Stop) -> int:
             else:
                 supervisor.process.send_signal(signal.SIGHUP)
     return 0
-
-
-def _saves() -> Iterator[set[Path]]:
-    """The files that have changed, or ten times a second none."""
-    wanted = watchfiles.PythonFilter(extra_extensions=_WATCHED)
-    try:
-        for changes in watchfiles.watch(
-            Path.cwd(),
-            watch_filter=wanted,
-            debounce=100,
-            step=20,
-            rust_timeout=100,
-            yield_on_timeout=True,
-            ignore_permission_denied=True,
-        ):
-            yield {Path(path) for _, path in changes}
-    except (OSError, RuntimeError) as error:
-        raise Trouble(f"Cannot watch this folder: {error}. Set WATCHFILES_FORCE_POLLING=1 to poll it.") from None
 
 
 def _forget_bytecode(paths: set[Path]) -> None:

@@ -66,6 +66,7 @@ def dev_settings(load: Load, group: str, development: Development, cluster: Embe
         memory_quota=None,
         cpu_quota=None,
         development=development,
+        exactly_once=own.exactly_once and development.writes,
         sets=(),
         procs=1,
         threads=own.threads if "threads" in own.flagged else 1,
