@@ -8,6 +8,7 @@ import pickle
 import signal
 import socket
 import sys
+import threading
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import replace
@@ -44,6 +45,11 @@ def with_changes(load: Load, **changes: Any) -> Settings:
 def become_supervisor(app: object, callers_globals: dict[str, Any], given: dict[str, Any]) -> NoReturn:
     if IS_IMPORTING_APP.get():
         raise RuntimeError('app.run() must stand under `if __name__ == "__main__":`, as each worker imports this file.')
+    if threading.current_thread() is not threading.main_thread() or _is_in_event_loop():
+        raise RuntimeError(
+            "app.run() turns the whole process into the supervisor, which would end a web server and all else in it. "
+            "So it cannot be called from a thread or an event loop. Run `kafkasup start` as a process of its own."
+        )
     flags = {name: value for name, value in given.items() if value is not None}
     client, config = flags.pop("client", {}), flags.pop("config", None)
     for name in flags.keys() - DECLARED.keys():
@@ -62,6 +68,16 @@ def become_supervisor(app: object, callers_globals: dict[str, Any], given: dict[
         stream.flush()
     signal.pthread_sigmask(signal.SIG_BLOCK, HELD_BACK)
     os.execv(sys.executable, command_for(theirs))
+
+
+def _is_in_event_loop() -> bool:
+    import asyncio
+
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
 
 
 def _as_in_toml(value: object) -> object:

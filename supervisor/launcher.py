@@ -210,5 +210,6 @@ class Launcher:
             self._listener.close()
         set_up_logging(release.settings.log_format, release.settings.log_level, slot, self._relay.join_as_child())
         os.chdir(release.folder)
+        os.environ.update(release.settings.variables)
         importlib.invalidate_caches()
         return body()

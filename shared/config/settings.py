@@ -70,6 +70,7 @@ class Settings:
     brokers: tuple[str, ...] = _setting("localhost:9092", kinds.BROKERS, "Where to reach Kafka.", "-b")
     group: str = _setting(None, kinds.GROUP, "The consumer group. Required.", "-g")
     properties: Path | None = _setting(None, kinds.FILE, "A .properties file of client settings, as Java clients take.")
+    env_file: Path | None = _setting(None, kinds.FILE, "A .env file of variables, for kafkasup and for the app.")
     topics: tuple[str, ...] = _setting(
         [], kinds.TOPIC, "Topics for a handler that names none. If all name theirs, only these are read.", "-t"
     )
@@ -146,6 +147,8 @@ class Settings:
     """For outputs, on top of `client`."""
     registry: dict[str, str] = field(default_factory=dict, repr=False)
     """How to reach the schema registry."""
+    variables: dict[str, str] = field(default_factory=dict, repr=False)
+    """What `env_file` adds to the environment of each process that may run the app."""
     sets: tuple[TopicSet, ...] = ()
     own_set: TopicSet | None = None
     """In a worker: the set that it serves."""

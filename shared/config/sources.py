@@ -1,5 +1,9 @@
-"""Reads settings. A flag beats a KAFKASUP_* variable, which beats the TOML file, and that a .properties file."""
+"""Reads settings. A flag beats a KAFKASUP_* variable, which beats the TOML file, and that a .properties file.
 
+The variables are those of the environment, and behind them those of `env_file`.
+"""
+
+import contextlib
 import re
 import tomllib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,6 +14,7 @@ import msgspec
 
 from kafkasup.shared.config.agreement import conflict, disagreements, last_start
 from kafkasup.shared.config.client_settings import check_client_settings
+from kafkasup.shared.config.env_file import read_env_file
 from kafkasup.shared.config.java_names import translate
 from kafkasup.shared.config.producer_settings import check_producer_settings, translate_producer
 from kafkasup.shared.config.registry_settings import take_registry, with_inherited_login
@@ -19,6 +24,8 @@ from kafkasup.shared.errors import Misconfigured, nearest
 
 CONFIG_FILE = Path("kafkasup.toml")
 _CONFIG_VARIABLE = "KAFKASUP_CONFIG"
+_USUAL_ENV_FILE = Path(".env")
+_BY_VARIABLE = {each.variable: name for name, each in DECLARED.items()}
 _CLIENT_PREFIX, _PRODUCER_PREFIX = "KAFKASUP_CLIENT_", "KAFKASUP_PRODUCER_"
 _SERVICE_VARIABLE = re.compile(r"KAFKASUP_PRODUCER_(SERVICE_|PORT).*")
 """Kubernetes makes these for a service called kafkasup-producer."""
@@ -61,9 +68,10 @@ def load_settings(
 
     With `of_supervisor`, a running supervisor supplies what no place names, if the command is meant for it.
     """
-    layers = _with_properties(
-        [_from_toml(config, environ), _from_variables(environ), _from_flags(flags, client_flags)], environ
-    )
+    from_flags = _from_flags(flags, client_flags)
+    variables = _from_env_file(from_flags.values.get("env_file"), config, environ)
+    environ = {**variables, **environ}
+    layers = _with_properties([_from_toml(config, environ), _from_variables(environ), from_flags], environ)
     values = {name: value for layer in layers for name, value in layer.values.items()}
     given = _client_of(layers)
     registry = take_registry(given)
@@ -81,6 +89,8 @@ def load_settings(
     if values.get("sets") and any("topics" in layer.values for layer in layers[-2:]):
         values["sets"] = ()
         notices.append("topics is set outside the settings file, so the file's sets are not used.")
+    if "env_file" not in values:
+        notices += _unread_env_file(environ)
     if values.get("exactly_once"):
         values.setdefault("commit_interval", _EXACTLY_ONCE_INTERVAL_S)
     registry = with_inherited_login(registry, client)
@@ -92,6 +102,7 @@ def load_settings(
         client=client,
         producer=producer,
         registry=registry,
+        variables=variables,
         notices=tuple(notices),
         named=named,
         flagged=frozenset(layers[-1].values),
@@ -120,11 +131,55 @@ def load_settings(
     return settings
 
 
-def find_run_dir(flag: str | None, config: Path | None, environ: Mapping[str, str]) -> Path:
+def find_run_dir(flags: Mapping[str, Any], config: Path | None, environ: Mapping[str, str]) -> Path:
     """For commands that talk to a running supervisor: they need no group and no secret."""
-    if flag is not None:
-        return Path(flag).expanduser()
+    if "run_dir" in flags:
+        return Path(flags["run_dir"]).expanduser()
+    environ = {**_from_env_file(_from_flags(flags, []).values.get("env_file"), config, environ), **environ}
     return Settings(**_from_toml(config, environ).values | _from_variables(environ).values).run_dir
+
+
+def refuse_late_settings(settings: Settings, before: Mapping[str, str], after: Mapping[str, str]) -> None:
+    """Raises Misconfigured if the import of the app has put a setting into the environment, where it has no effect."""
+    late = {name for name, text in after.items() if text != before.get(name) and _is_setting(name, text)}
+    late -= {name for name in late if _changes_nothing(settings, name, after[name])}
+    if late and settings.env_file:  # It may have been edited since. The next reload takes that up.
+        late -= read_env_file(settings.env_file, {}).keys()
+    if late:
+        raise Misconfigured(
+            f"The import of {settings.app} sets {', '.join(sorted(late))}, but kafkasup has read its settings before "
+            f'that. If the app loads a .env file, pass --env-file .env, or put env_file = ".env" in {CONFIG_FILE}. '
+            "Otherwise give each as a flag, or in that settings file."
+        )
+
+
+def _is_setting(variable: str, text: str) -> bool:
+    is_of_client = variable.startswith((_CLIENT_PREFIX, _PRODUCER_PREFIX)) and not _SERVICE_VARIABLE.fullmatch(variable)
+    return is_of_client or (bool(text) and variable in (*_BY_VARIABLE, _CONFIG_VARIABLE))
+
+
+def _changes_nothing(settings: Settings, variable: str, text: str) -> bool:
+    name = _BY_VARIABLE.get(variable)
+    return name is not None and (name in settings.flagged or _parsed(name, text, variable) == getattr(settings, name))
+
+
+def _from_env_file(flagged: Path | None, config: Path | None, environ: Mapping[str, str]) -> dict[str, str]:
+    path = flagged or _from_variables(environ).values.get("env_file")
+    if path is not None:
+        return read_env_file(path, environ)
+    if (path := _from_toml(config, environ).values.get("env_file")) is None:
+        return {}
+    if (variables := read_env_file(path, environ)).get(_CONFIG_VARIABLE):
+        raise Misconfigured(f"{path} sets {_CONFIG_VARIABLE}, but is itself named in a settings file. Pass --env-file.")
+    return variables
+
+
+def _unread_env_file(environ: Mapping[str, str]) -> Iterator[str]:
+    """Some libraries read it for the app and leave the environment alone, so `refuse_late_settings` sees nothing."""
+    with contextlib.suppress(Misconfigured):
+        variables = read_env_file(_USUAL_ENV_FILE, environ) if _USUAL_ENV_FILE.is_file() else {}
+        if names := [name for name, text in variables.items() if _is_setting(name, text)]:
+            yield f"{_USUAL_ENV_FILE} sets {', '.join(names)}, but kafkasup reads that file only with --env-file."
 
 
 def require_same_supervisor(
@@ -214,18 +269,17 @@ def _from_flags(flags: Mapping[str, Any], client_flags: Sequence[str]) -> _Layer
 
 def _from_variables(environ: Mapping[str, str]) -> _Layer:
     layer = _Layer("a KAFKASUP_* variable", {}, {}, producer := dict[str, str]())
-    by_variable = {each.variable: name for name, each in DECLARED.items()}
     for variable, text in environ.items():
-        if variable in by_variable:
+        if variable in _BY_VARIABLE:
             if text:
-                layer.values[by_variable[variable]] = _parsed(by_variable[variable], text, variable)
+                layer.values[_BY_VARIABLE[variable]] = _parsed(_BY_VARIABLE[variable], text, variable)
         elif variable.startswith(_CLIENT_PREFIX):
             layer.client[variable.removeprefix(_CLIENT_PREFIX).lower().replace("_", ".")] = text
         elif variable.startswith(_PRODUCER_PREFIX) and not _SERVICE_VARIABLE.fullmatch(variable):
             producer[variable.removeprefix(_PRODUCER_PREFIX).lower().replace("_", ".")] = text
         # Only a near miss is refused: Kubernetes makes such names as KAFKASUP_SERVICE_HOST by itself.
         elif variable.startswith("KAFKASUP_") and nearest(variable[9:].lower(), DECLARED, cutoff=0.8):
-            raise Misconfigured(f"{variable} is not a setting.{nearest(variable, by_variable)}")
+            raise Misconfigured(f"{variable} is not a setting.{nearest(variable, _BY_VARIABLE)}")
     return layer
 
 
@@ -256,8 +310,8 @@ def _from_toml(config: Path | None, environ: Mapping[str, str]) -> _Layer:
     values["sets"] = sets
     # Anchored to the file, so that `status --config` finds the same place from any directory.
     values["run_dir"] = path.parent / values.get("run_dir", Settings.run_dir)
-    if "properties" in values:
-        values["properties"] = path.parent / values["properties"]
+    for name in values.keys() & {"properties", "env_file"}:
+        values[name] = path.parent / values[name]
     return _Layer(str(path), values, client, producer)
 
 

@@ -28,7 +28,7 @@ from kafkasup.supervisor.protocol import GetSettings
 
 Command = Callable[..., None]
 
-CONNECTION = ("app", "brokers", "group", "properties", "run_dir")
+CONNECTION = ("app", "brokers", "group", "properties", "env_file", "run_dir")
 """Every command that works on a group or a supervisor takes these, so one set of flags serves for all."""
 
 _COMMON = {
@@ -72,10 +72,8 @@ def with_settings(
             load = partial(load_settings, given, client or [], config, dict(os.environ), needs_group=needs_group)
             if is_lazy:
                 return command(load, **flags)
-            settings = (
-                _borrowing(load, find_run_dir(given.get("run_dir"), config, os.environ)) if may_borrow else load()
-            )
-            return command(replace(settings, is_for_command=True), **flags)
+            settings = _borrowing(load, find_run_dir(given, config, os.environ)) if may_borrow else load()
+            return command(for_command(settings), **flags)
 
         annotations = {name: _annotation(DECLARED[name]) for name in chosen}
         return _declared(run, command, annotations | ({"app_argument": _AppArgument} if app_is_argument else {}))
@@ -89,8 +87,8 @@ def with_run_dir(command: Command) -> Command:
     def run(*, client: list[str] | None, config: Path | None, **flags: Any) -> None:
         _move_to(flags.pop("chdir"))
         given = _taken(flags, CONNECTION)
+        path = find_run_dir(given, config, os.environ)
         named = given.pop("run_dir", None)
-        path = find_run_dir(named, config, os.environ)
         if named is None and not RunDir(path).is_locked("supervisor") and is_running(dev_dir(path)):
             path = dev_dir(path).path
         # A file that leads to the supervisor is its own, whatever has been changed in it since.
@@ -101,7 +99,14 @@ def with_run_dir(command: Command) -> Command:
     confirms = "Optional. The command is refused if it shows that another supervisor is meant."
     annotations = {name: _annotation(DECLARED[name], confirms) for name in CONNECTION}
     annotations["run_dir"] = _annotation(DECLARED["run_dir"], "The supervisor's run directory.")
+    annotations["env_file"] = _annotation(DECLARED["env_file"], "A .env file that names the run directory.")
     return _declared(run, command, annotations)
+
+
+def for_command(settings: Settings) -> Settings:
+    """The command's own process may import the app, so it gets the variables of `env_file` too."""
+    os.environ.update(settings.variables)
+    return replace(settings, is_for_command=True)
 
 
 def _move_to(folder: Path | None) -> None:

@@ -22,6 +22,7 @@ def handle(record: Record) -> None:
 
 EXAMPLES = {
     "properties": "client.properties",
+    "env_file": ".env",
     "handler_timeout": DEFAULT_HANDLER_TIMEOUT_S,
     "commit_every": 1000,
     "rate_limit": 500,

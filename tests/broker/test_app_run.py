@@ -94,6 +94,8 @@ def test_a_management_command_whose_app_imports_models(scene):
         ("app.run(group='g', brokers='127.0.0.1:1', procs=1)", 78, 'must stand under `if __name__ == "__main__":`'),
         ("app.run(group='g', proces=2)", 1, "no setting 'proces'. Did you mean 'procs'?"),
         ("app.run(group='g', threads=0)", 78, "must be auto or a whole number"),
+        ("import concurrent.futures as f; f.ThreadPoolExecutor().submit(app.run).result()", 1, "from a thread"),
+        ("import asyncio\nasync def serve(): app.run()\nasyncio.run(serve())", 1, "or an event loop"),
         ("App().run(group='g')", 1, "cannot tell the workers what to import"),
     ],
 )

@@ -80,7 +80,7 @@ def test_a_wrong_setting_is_named(given, message):
 def test_the_run_directory_follows_its_file(tmp_path):
     (tmp_path / "etc").mkdir()
     (tmp_path / "etc/shop.toml").write_text('run_dir = "run"')
-    assert find_run_dir(None, tmp_path / "etc/shop.toml", {}) == tmp_path / "etc/run"
+    assert find_run_dir({}, tmp_path / "etc/shop.toml", {}) == tmp_path / "etc/run"
 
 
 def test_the_file_from_init_shows_the_true_defaults():
@@ -88,6 +88,7 @@ def test_the_file_from_init_shows_the_true_defaults():
     assert all(f"\n{name} = " in uncommented for name in DECLARED)
     assert load(config_text()) == Settings(group="my-app")
     Path("client.properties").touch()
+    Path(".env").touch()
     examples = {name: DECLARED[name].kind.parse(raw) for name, raw in EXAMPLES.items()}
     assert examples["handler_timeout"] == handler_timeout_s(load())
     assert load(uncommented) == Settings(group="my-app", **examples)

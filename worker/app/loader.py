@@ -15,6 +15,7 @@ from kafkasup.shared.api.context import Context
 from kafkasup.shared.api.functions import Handler, Step
 from kafkasup.shared.api.middleware import Middleware
 from kafkasup.shared.config.settings import Settings
+from kafkasup.shared.config.sources import refuse_late_settings
 from kafkasup.shared.errors import Misconfigured, nearest
 from kafkasup.shared.launch import IS_IMPORTING_APP
 from kafkasup.worker.app.deadlines import deadline
@@ -71,7 +72,7 @@ def import_app(settings: Settings) -> App:
     module_name, _, path = (spec := settings.app).partition(":")
     if sys.path[0] != os.getcwd():
         sys.path.insert(0, os.getcwd())
-    importing = IS_IMPORTING_APP.set(True)
+    environ, importing = dict(os.environ), IS_IMPORTING_APP.set(True)
     try:
         if settings.sets_up_django:
             importlib.import_module("django").setup()
@@ -85,6 +86,7 @@ def import_app(settings: Settings) -> App:
     finally:
         IS_IMPORTING_APP.reset(importing)
     refuse_green_threads()
+    refuse_late_settings(settings, environ, os.environ)
     for name in path.split("."):
         if not hasattr(found, name):
             public = [each for each in dir(found) if not each.startswith("_")]

@@ -21,6 +21,7 @@ from kafkasup.shared.logs import printable, set_up_logging
 from kafkasup.supervisor.commands.backfill.meter import Meter
 from kafkasup.supervisor.commands.backfill.plan import Plan, Wish, directory_for, make_plan, read_plan, write_plan
 from kafkasup.supervisor.commands.backfill.setup import backfill_settings
+from kafkasup.supervisor.commands.flags import for_command
 from kafkasup.supervisor.commands.group import Group
 from kafkasup.supervisor.commands.own_supervisor import OwnSupervisor, Stop
 from kafkasup.supervisor.commands.reach import bounds_of, reach
@@ -36,7 +37,7 @@ _MOST_NAMED = 5
 def backfill(load: Load, wish: Wish, confirm: Callable[[], bool], *, afresh: bool) -> int:
     """Returns the exit code."""
     wish.targets()
-    live, began = replace(load(), is_for_command=True), time.monotonic()
+    live, began = for_command(load()), time.monotonic()
     set_up_logging(live.log_format, live.log_level, None)
     check_with_client(live)
     program = load_program(live.of_all_sets())

@@ -51,7 +51,7 @@ def dev(load: Load, start_text: str | None, *, writes: bool) -> int:
         own = partial(dev_settings, load, group, Development(start, writes or not is_real), cluster)
         settings = replace(own(), is_for_command=True)
         _say(*_introduction(given, settings, start_text))
-        code = _run_and_reload(own, directory, stop, saves(directory, None))
+        code = _run_and_reload(own, directory, stop, saves(directory, given.env_file))
     if is_real and not joins and any(directory.journals.glob("*")):
         set_up_logging("text", "critical", None)
         with contextlib.suppress(Misconfigured, Trouble), contextlib.closing(Group.apart(settings)) as left:
