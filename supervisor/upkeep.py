@@ -11,6 +11,7 @@ from kafkasup.shared.errors import Misconfigured
 from kafkasup.shared.ipc.pauses import Pauses, read_pauses, write_pauses
 from kafkasup.shared.ipc.rundir import RunDir, discard
 from kafkasup.shared.logs import logger
+from kafkasup.supervisor.copies import disown, is_copy, note_place
 
 _PROBE_EVERY_S = 2
 _PROBE_BYTES = 64 << 10
@@ -26,6 +27,12 @@ class Upkeep:
         self._run_dir = run_dir
         self._clock = clock
         self._lock = run_dir.acquire()
+        if is_copy(run_dir):
+            disown(run_dir)
+            logger.warning(
+                "The run directory {} has been copied or moved here, so it gets new member ids.", run_dir.path
+            )
+        note_place(run_dir)
         self._pauses = Pauses(group)
         self._was_whole = True
         self._next_probe = self._next_log = 0.0
@@ -104,4 +111,5 @@ class Upkeep:
         if self._pauses.topics and not run_dir.pauses.exists():
             write_pauses(run_dir, self._pauses)
         run_dir.write_identity()
+        note_place(run_dir)
         logger.warning("Files were missing from the run directory {}, and have been made again.", run_dir.path)

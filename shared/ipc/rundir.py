@@ -34,6 +34,7 @@ class RunDir:
         self.instructions = self.path / "orders"  # Its name in format 1.
         self.pauses = self.path / "pauses.json"
         self.identity = self.path / "identity.json"
+        self.place = self.path / "place.json"
         self.imports = self.path / "imports"  # Only in that of `dev`.
         self.folders = self.boards, self.journals, self.deaths, self.members, self.locks, self.instructions
         self._member_prefix = ""
@@ -50,11 +51,14 @@ class RunDir:
         if self.identity.exists():
             self.member_prefix()
         else:
-            host = re.sub(r"[^A-Za-z0-9_-]", "", socket.gethostname().partition(".")[0])[:40]
-            self._member_prefix = f"{host}-{secrets.token_hex(6)}"
             with contextlib.suppress(OSError):  # The parent keeps trying, and reports it.
-                self.write_identity()
+                self.draw_identity()
         return lock
+
+    def draw_identity(self) -> None:
+        host = re.sub(r"[^A-Za-z0-9_-]", "", socket.gethostname().partition(".")[0])[:40]
+        self._member_prefix = f"{host}-{secrets.token_hex(6)}"
+        self.write_identity()
 
     def write_identity(self) -> None:
         write_whole(self.identity, msgspec.json.encode(_Identity(_VERSION, self._member_prefix)), durable=True)
@@ -62,7 +66,6 @@ class RunDir:
     def prepare(self) -> None:
         if not self.path.exists():
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            # A copy on another host would give both the same member ids.
             with contextlib.suppress(OSError):
                 (self.path / ".gitignore").write_text("*\n")
         for folder in self.folders:
