@@ -88,6 +88,16 @@ class MariaDB:
         self._process.kill()
         self._process.wait()
 
+    def check_rights(self, *grants: str) -> None:
+        """From now on only the users that these GRANT statements name can log in."""
+        self.stop()
+        command = ["mariadb-install-db", "--no-defaults", "--skip-test-db", f"--datadir={self._folder.name}"]
+        subprocess.run(command, cwd=self._folder.name, user=self._user, capture_output=True, check=True)
+        self.start()
+        with self._connect() as connection:
+            for statement in "FLUSH PRIVILEGES", *grants:
+                connection.cursor().execute(statement)
+
     def new_database(self) -> str:
         """Returns its URL."""
         self._databases += 1

@@ -2,12 +2,13 @@
 
 A store's note and its handler's effects must commit as one. A commit half-way through the handler would mark the record
 as done, whatever came after, and to notice that afterwards is too late. So each dialect has a guard, with which the
-database itself refuses any commit until the handler has returned.
+database itself refuses any commit until the handler has returned. If the transaction ends all the same, as by a lost
+connection, the driver is kept from carrying on without it.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any, ClassVar
 
 import sqlalchemy as sa
@@ -28,6 +29,7 @@ class Dialect(ABC):
         self.connection = connection
         self.as_orm_errors: Callable[[], AbstractContextManager[Any]] = nullcontext
         """Turns the driver's errors into the ORM's, which are those that an app names in `transient`."""
+        self._overrides = ExitStack()
 
     @abstractmethod
     def begin(self, *, is_guarded: bool) -> None:
@@ -39,7 +41,12 @@ class Dialect(ABC):
 
     def roll_back(self) -> None:
         """Raises if the connection is of no more use."""
+        self.release_driver()
         self.connection.rollback()
+
+    def release_driver(self) -> None:
+        """Undoes `_override`. It sends nothing, so it is safe on a connection that has gone back to a pool."""
+        self._overrides.close()
 
     def restore(self) -> None:  # noqa: B027
         """Puts back the settings of the connection that `begin` changed."""
@@ -57,7 +64,7 @@ class Dialect(ABC):
         """If it is missing. It asks first, because even CREATE TABLE IF NOT EXISTS needs the right to create."""
 
     def without_transactions(self) -> list[str]:
-        """The tables of this database that a rollback leaves as they are."""
+        """The tables of this database that the login can write to, and that a rollback leaves as they are."""
         return []
 
     def read(self, statement: Statement, values: Mapping[str, Any]) -> Sequence[Any]:
@@ -66,6 +73,11 @@ class Dialect(ABC):
     def change(self, statement: Statement, values: Mapping[str, Any]) -> int:
         """Returns how many rows it changed."""
         return int(self._execute(statement.sql, statement.arguments(values)).rowcount)
+
+    def _override(self, name: str, value: object) -> None:
+        """Replaces an attribute of the driver's connection while the handler runs."""
+        self._overrides.callback(setattr, self.connection, name, getattr(self.connection, name))
+        setattr(self.connection, name, value)
 
     def _rows(self, sql: str, arguments: Sequence[Any] = ()) -> Sequence[Any]:
         """As tuples, though the app may have set its connection to give dicts."""

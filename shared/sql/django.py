@@ -85,4 +85,5 @@ def _guarded(db: Dialect, connection: Any, *, for_handler: bool) -> Iterator[Any
         if not connection.closed_in_transaction:  # Or a pool may have given it to another thread.
             with suppress(Exception):  # Django's own rollback then fails too, and it drops the connection.
                 db.roll_back()
+        db.release_driver()
         raise

@@ -28,6 +28,9 @@ _COLUMNS = """SELECT column_name, data_type = 'varbinary' AND character_maximum_
     FROM information_schema.columns WHERE table_schema = DATABASE() AND table_name = %s"""
 _NO_TRANSACTIONS = """SELECT table_name FROM information_schema.tables JOIN information_schema.engines USING (engine)
     WHERE table_schema = DATABASE() AND transactions <> 'YES'"""
+_WRITABLE = """SELECT 1 FROM information_schema.columns
+    WHERE table_schema = DATABASE() AND table_name = %s AND privileges REGEXP 'insert|update'"""
+_SERVER_GONE = 2006
 _SET_WAITS = "SET SESSION innodb_lock_wait_timeout = %s, lock_wait_timeout = %s"
 
 
@@ -45,9 +48,16 @@ class Mysql(Dialect):
         if is_guarded:
             self._xid = f"'kafkasup-{secrets.token_hex(16)}'"
         self._execute(f"XA START {self._xid}" if is_guarded else "BEGIN")
+        # A handler's ping could reconnect, and its next write would be outside the transaction.
+        if is_guarded and hasattr(self.connection, "connect"):
+            self._override("connect", self._refuse_to_reconnect)
+        elif is_guarded:  # mysqlclient reconnects in C.
+            ping = self.connection.ping
+            self._override("ping", lambda *_: ping(False))
 
     def finish(self) -> None:
         """This is the commit. The connection's own then finds nothing to do."""
+        self.release_driver()
         if self._xid is not None:
             try:
                 self._execute(f"XA END {self._xid}")
@@ -94,7 +104,11 @@ class Mysql(Dialect):
             raise RuntimeError(f"{table.name} has no transactions. Run ALTER TABLE {table.name} ENGINE = InnoDB.")
 
     def without_transactions(self) -> list[str]:
-        return sorted(name for (name,) in self._rows(_NO_TRANSACTIONS))
+        return sorted(name for (name,) in self._rows(_NO_TRANSACTIONS) if self._rows(_WRITABLE, [name]))
+
+    def _refuse_to_reconnect(self, *_: object, **__: object) -> None:
+        text = "The connection was lost, and the store's transaction with it. The next attempt gets a new one."
+        raise self.connection.OperationalError(_SERVER_GONE, text)
 
     def _columns(self, table: sa.Table) -> dict[str, int]:
         return dict(self._rows(_COLUMNS, [MYSQL_KEY_BYTES, table.name]))

@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.dialects.postgresql.base import PGDialect
 
+from kafkasup.shared.sql.cursors import guarded
 from kafkasup.shared.sql.dialect import NOT_COMMITTED, Dialect
 from kafkasup.shared.sql.statements import IDS, PARTITIONS, Statements
 
@@ -30,14 +31,17 @@ class Postgres(Dialect):
         self._as_tuples = {"row_factory": lambda _: tuple} if hasattr(connection, "row_factory") else {}
 
     def begin(self, *, is_guarded: bool) -> None:
-        # The driver then sends BEGIN itself, also after a handler's ROLLBACK: what that writes next does not commit.
+        # The driver then sends BEGIN itself.
         if self.connection.autocommit:
             self.connection.autocommit, self._was_autocommit = False, True
         self._is_guarded = is_guarded
         if is_guarded:
-            self._execute(_GUARD)
+            cursor, factory = self._execute(_GUARD), self.connection.cursor_factory
+            # In psycopg2 it may be unset, and the connection's class then chooses.
+            self._override("cursor_factory", guarded(factory if isinstance(factory, type) else cursor.__class__))
 
     def finish(self) -> None:
+        self.release_driver()
         if self._is_guarded:
             try:
                 self._execute("CLOSE kafkasup_guard")

@@ -67,10 +67,10 @@ class _Table(Store):
             if not self.keeps_offsets:
                 db.create(IDS)
             if not self._has_tables and (names := db.without_transactions()):
-                logger.warning(
-                    "These tables have no transactions, so a handler's writes to them can happen twice: {}. "
-                    "Change those that it writes to ENGINE = InnoDB.",
-                    ", ".join(names),
+                # To fail an attempt that has written to one would be too late, and its retry would write again.
+                raise RuntimeError(
+                    "These tables have no transactions, so a handler's writes to them could happen twice: "
+                    f"{', '.join(names)}. Run ALTER TABLE ... ENGINE = InnoDB, or use a login that can only read them."
                 )
         self._has_tables = True
 

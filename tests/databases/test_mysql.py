@@ -8,8 +8,10 @@ from dataclasses import replace
 import pymysql
 import pytest
 
+from deploy.mariadb import MariaDB
 from kafkasup import Record
 from kafkasup.stores import IdTable, OffsetTable
+from tests.support.databases import Database
 from tests.support.store_forms import OWNER, attempts_of, each, mark, on
 
 ALL_FORMS = each(["mariadb"])
@@ -127,11 +129,39 @@ def test_a_store_table_that_could_not_be_exact_is_refused(form, change, advice):
             store.claim(OWNER)
 
 
-@on("mariadb connect")
-def test_the_apps_own_tables_without_transactions_are_named_once(form, logged):
-    form.database.sql("CREATE TABLE old_ledger (n INTEGER) ENGINE = MyISAM")
+@on(*ALL_FORMS)
+@pytest.mark.parametrize("engine", ["MyISAM", "MEMORY"])
+def test_a_table_of_the_app_that_would_not_roll_back_is_refused_until_it_is_changed(form, engine):
+    form.database.sql(f"CREATE TABLE old_ledger (n INTEGER) ENGINE = {engine}")
     with by_offset(form) as store:
+        for _ in range(2):
+            with pytest.raises(RuntimeError, match=r"could happen twice: old_ledger. .* ENGINE = InnoDB"):
+                store.claim(OWNER)
+        form.database.sql("ALTER TABLE old_ledger ENGINE = InnoDB")
         store.claim(OWNER)
-        store.claim(OWNER)
-    (line,) = logged
-    assert "can happen twice: old_ledger." in line
+        assert mark(store, OWNER, 0) == [0]
+
+
+@pytest.mark.long
+def test_such_a_table_counts_only_if_the_login_can_write_to_it():
+    with MariaDB() as server:
+        database = Database(url := server.new_database())
+        with closing(OffsetTable(database.connect)) as store:
+            store.claim(OWNER)
+        for table in "postcodes", "old_ledger":
+            database.sql(f"CREATE TABLE {table} (n INTEGER) ENGINE = MyISAM")
+        rights = {
+            "reader": ["SELECT ON {}.*", "ALL ON {}.kafkasup_partitions"],
+            "writer": ["SELECT ON {}.*", "ALL ON {}.kafkasup_partitions", "INSERT ON {}.old_ledger"],
+        }
+        name = url.rpartition("/")[2]
+        grants = [f"GRANT {each.format(name)} TO {user}" for user in rights for each in rights[user]]
+        server.check_rights("CREATE USER reader, writer", *grants)
+        with closing(OffsetTable(Database(url.replace("tester", "reader")).connect)) as store:
+            store.claim(OWNER)
+            assert mark(store, OWNER, 0) == [0]
+        with (
+            closing(OffsetTable(Database(url.replace("tester", "writer")).connect)) as store,
+            pytest.raises(RuntimeError, match=r"twice: old_ledger\."),
+        ):
+            store.claim(OWNER)
