@@ -91,8 +91,11 @@ class MariaDB:
     def check_rights(self, *grants: str) -> None:
         """From now on only the users that these GRANT statements name can log in."""
         self.stop()
-        command = ["mariadb-install-db", "--no-defaults", "--skip-test-db", f"--datadir={self._folder.name}"]
-        subprocess.run(command, cwd=self._folder.name, user=self._user, capture_output=True, check=True)
+        # As mariadb-install-db would, which needs more packages than the server's.
+        script, *_ = (Path(self._program).resolve().parents[1] / "share").glob("m*/m*_system_tables.sql")
+        command = [self._program, *_OPTIONS, f"--datadir={self._folder.name}", "--bootstrap"]
+        sql = b"CREATE DATABASE IF NOT EXISTS mysql;\nUSE mysql;\n" + script.read_bytes()
+        subprocess.run(command, input=sql, cwd=self._folder.name, user=self._user, capture_output=True, check=True)
         self.start()
         with self._connect() as connection:
             for statement in "FLUSH PRIVILEGES", *grants:
