@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from kafkasup.shared.config.client_settings import session_timeout_s
 from kafkasup.shared.logs import logger
 from kafkasup.worker.core.partition import PartitionId
 from kafkasup.worker.hand_over import HandOver
@@ -33,7 +32,6 @@ class Engine:
         self._now = runtime.clock.now
         self._membership = membership
         self._executors = list(dict.fromkeys(executors.values()))
-        self._trusted_for_s = session_timeout_s(settings) / 2
         takes_over = runtime.disk.record_member(membership, topics)
         config = membership.config(settings) | fetch_config(runtime, fetch_size)
         self._member = runtime.cluster.member(config, topics, self)
@@ -81,12 +79,10 @@ class Engine:
         source.fetch(
             wait_s, catches_up=any(each.is_behind for each in self._executors), may_hold=not commits.is_failing
         )
-        if (now := self._now()) > source.intake.owner.trusted_until:
-            # We may have been frozen and replaced, and the client has yet to learn of that.
-            commits.doubt(source.partitions())
+        commits.keep_trust(now := self._now(), source.partitions)
         if commits.breakdown and not self._runtime.shutdown.requested:
             raise MemberBroken(commits.breakdown)
-        self._go_on(now)
+        source.follow_pauses()
         if not self._standing.may_work(now):
             return SHORT_WAIT_S
         self._reclaims.tick(now)
@@ -98,11 +94,6 @@ class Engine:
         waits += [] if self._rounds is None else [self._rounds.advance(list(source.intake.owner.live), now)]
         waits += commits.tick(now, source.partitions), source.intake.resume_those_with_room(now)
         return min(*waits, *[each.work() for each in self._executors])
-
-    def _go_on(self, now: float) -> None:
-        self._source.follow_pauses()
-        with self._runtime.core as core:
-            core.trust(self._source.intake.owner, now + self._trusted_for_s)
 
     def _close(self) -> None:
         self._channel.close()
@@ -122,12 +113,12 @@ class Engine:
     def released(self, partitions: list[PartitionId], *, lost: bool) -> None:
         unclaimed, feeds = self._source.released(partitions), self._source.feeds
         if held := [feeds[which].partition for which in partitions if which in feeds]:
-            if lost:  # First: the outputs of a closed partition are written with no doubt about its owner.
-                self._hand_over.abandon(held)
-            self._hand_over.close(held)
+            # The core first, since writing to the log can block.
             if lost:
+                self._hand_over.abandon(held)
                 logger.warning("Lost {}: the group no longer counted this member in.", ", ".join(map(str, held)))
             else:
+                self._hand_over.close(held)
                 logger.info("Handing over {}.", ", ".join(map(str, held)))
             self._hand_over.release(held, commit=not lost, meanwhile=partial(self._keep_others_going, lost=lost))
         if not lost:
@@ -135,10 +126,9 @@ class Engine:
 
     def _keep_others_going(self, *, lost: bool) -> None:
         """The client delivers nothing just now, but the partitions that stay may have a backlog."""
-        if (now := self._now()) <= self._source.intake.owner.trusted_until:
-            self._go_on(now)
-            if self._membership.transactional_id and not lost:  # Their outputs wait for that.
-                self._commits.tick(now, self._source.partitions)
-            for executor in self._executors:
-                if executor.queue.is_shared:  # Otherwise this thread would run the handlers.
-                    executor.work()
+        self._source.follow_pauses()
+        if self._membership.transactional_id and not lost:  # Their outputs wait for that.
+            self._commits.tick(self._now(), self._source.partitions)
+        for executor in self._executors:
+            if executor.queue.is_shared:  # Otherwise this thread would run the handlers.
+                executor.work()

@@ -35,11 +35,10 @@ class HandOver:
             core.close(partitions)
 
     def abandon(self, partitions: list[Partition]) -> None:
-        """Write no more of their outputs."""
+        """Start no more records of these, and write no more of their outputs."""
         with self._runtime.core as core:
             unsent = {str(each): each.outbox.records for each in partitions if each.outbox.entries}
-            for partition in partitions:
-                core.abandon(partition)
+            core.abandon(partitions)
         if unsent:
             text = "{} records of {} will run again, because the broker has not confirmed their outputs."
             logger.warning(text, sum(unsent.values()), ", ".join(unsent))
@@ -56,6 +55,7 @@ class HandOver:
                 if not commits.uncommitted(source.partitions()):
                     break
                 commits.hurry(within_s=0.02)
+            commits.keep_trust(clock(), source.partitions)
             commits.tick(clock(), source.partitions)
             source.fetch(SHORT_WAIT_S)
         self.release(source.partitions(), commit=True, deadline=deadline)
@@ -74,11 +74,10 @@ class HandOver:
         If time runs out, async calls are cancelled. If a call outlasts that, this never returns: the process ends.
         """
         end_if_forked()
-        self.close(partitions)
-        if not commit:
-            self.abandon(partitions)
+        (self.close if commit else self.abandon)(partitions)
         deadline = min(deadline, self._clock.now() + self._patience_s)
         while _under_way(partitions) and self._clock.now() < min(deadline, self._shutdown.deadline):
+            self._confirm(partitions, deadline)
             meanwhile()
             self._clock.sleep(_LOOK_EVERY_S)
         self._cut_short(partitions)
@@ -102,6 +101,13 @@ class HandOver:
             self._shutdown.park()
         for partition in partitions:
             self._source.let_go(partition)
+
+    def _confirm(self, partitions: list[Partition], deadline: float) -> None:
+        """After a freeze, outputs are written only once a commit has shown that their partition is still ours."""
+        self._commits.keep_trust(self._clock.now(), self._source.partitions)
+        if doubted := [each for each in _unanswered(partitions) if each.committed is None]:
+            self._commits.settle(doubted, deadline)
+            self.abandon([each for each in doubted if each.committed is None])
 
     def _cut_short(self, partitions: list[Partition]) -> None:
         """What is still under way gets a moment more, if that can end it."""

@@ -26,7 +26,7 @@ BUGS = {
     "the last commit does not wait for the one in flight": Bug(
         "worker.sink.commits", "self._channel.wait_for(self.in_flight, due, until)", "pass"
     ),
-    "a thawed worker goes on without a commit": Bug("worker.engine", "commits.doubt(source.partitions())", "pass"),
+    "a thawed worker goes on without a commit": Bug("worker.sink.commits", "self.doubt(partitions())", "pass"),
     "a claim does not look for a cut": Bug(
         "worker.source.claim", "stored.epoch < (epoch or 0) else None", "stored.epoch > (epoch or 0) else None"
     ),

@@ -1,5 +1,7 @@
 """The core, for handlers that send."""
 
+import pytest
+
 from kafkasup.shared.api.outputs import Output
 from kafkasup.worker.core.history import History
 from kafkasup.worker.core.ledger import read_progress
@@ -59,8 +61,7 @@ def test_a_suspect_stays_one_until_the_transaction_that_finishes_it_is_committed
     bare.fetch(partition, [b"a"])
     send(bare)
     assert bare.core.checkpoint(partition).suspects == ()
-    bare.core.close([partition])
-    bare.core.abandon(partition)
+    bare.core.abandon([partition])
     assert bare.core.checkpoint(partition).suspects == (suspect,)
 
 
@@ -91,11 +92,21 @@ def test_a_refusal_keeps_what_returned_before_it_and_drops_all_that_returns_afte
     assert [offset for offset, history in partition.histories.items() if history.sends_alone] == [1]
 
 
-def test_a_process_that_may_have_been_replaced_writes_nothing_until_a_commit_shows_otherwise():
+def test_no_batch_is_journalled_past_outputs_that_were_abandoned():
+    bare = BareCore("partition", batch_size=1)
+    bare.fetch(partition := bare.open(), [b"k"] * 3)
+    send(bare)
+    bare.core.abandon([partition])
+    assert (bare.take(), journalled(partition)) == (None, Progress(0))
+
+
+@pytest.mark.parametrize("is_draining", [False, True])
+def test_a_process_that_may_have_been_replaced_writes_nothing_until_a_commit_shows_otherwise(is_draining):
     bare = BareCore()
     partition = bare.open()
     bare.fetch(partition, [b"k"])
     send(bare)
+    bare.core.close([partition] * is_draining)
     bare.core.trust(bare.owner, bare.now - 1)
     assert bare.core.collect(bare.now) == ({}, True)
     bare.core.committed(partition, None)

@@ -15,7 +15,7 @@ handler gets through in a millisecond: hundreds of quick records, or one slow on
 """
 
 import math
-from collections.abc import Iterable, Set
+from collections.abc import Collection, Iterable, Set
 from typing import NamedTuple
 
 from kafkasup.shared.api.outputs import Output
@@ -122,7 +122,7 @@ class Core:
         partition.ledger.inherited = None
 
     def trust(self, owner: Owner, until: float) -> None:
-        owner.trusted_until = until
+        owner.trust.until = until
 
     def pause(self, partition: Partition, is_paused: bool) -> None:
         """Unlike `close`, this keeps what is queued."""
@@ -151,16 +151,21 @@ class Core:
             partition.owner.records -= partition.records
             partition.owner.bytes -= partition.bytes
             partition.owner.returned -= partition.outbox.records
-            partition.owner = Owner(live=partition.owner.live)
+            partition.owner = Owner(live=partition.owner.live, trust=partition.owner.trust)
             partition.backlog, partition.lanes = Backlog(), Lanes(partition.branches)
             for branch in partition.branches:
                 branch.clear()
         for queue in {each.queue for each in closing}:
             queue.forget(set(closing))
 
-    def abandon(self, partition: Partition) -> None:
-        """For one that is ending: no more of its outputs are to be written. Their records stay unfinished."""
-        self._sending.drop(partition)
+    def abandon(self, partitions: Collection[Partition]) -> None:
+        """Close them, and write no more of their outputs. The records that sent those stay unfinished.
+
+        It is one step, because a record that started once the outbox was empty would be journalled past them.
+        """
+        self.close(partitions)
+        for partition in partitions:
+            self._sending.drop(partition)
 
     def release(self, partition: Partition) -> None:
         """For a closed one that has gone to its next owner."""

@@ -78,7 +78,7 @@ class Lending:
             if (run := self._take(queue, account.length, now)) is None:
                 return
             account.loans[number := next(self._numbers)], self._out[run] = run, account
-            until = min(now + LOAN_LIMIT_S, run.partition.owner.trusted_until)
+            until = min(now + LOAN_LIMIT_S, run.partition.owner.trust.until)
             self._tell(Lent(account, number, run, run.jobs, until))
             accounts.rotate(-1)
 
@@ -142,7 +142,7 @@ class Lending:
         route = branch.route
         if not route.is_worth_lending or route.breaker.is_outage or partition.state is not ACTIVE:
             return False
-        return now <= partition.owner.trusted_until and not (route.has_sent and self._scheduler.is_held(partition, now))
+        return now <= partition.owner.trust.until and not (route.has_sent and self._scheduler.is_held(partition, now))
 
     def _jobs_of(self, partition: Partition, branch: Branch, length: int, now: float) -> list[Job]:
         """Long stretches of few lanes, so that there are lanes left for others."""

@@ -55,6 +55,14 @@ _ENDING = State.CLOSED, State.FENCED, State.REFUSED
 
 
 @dataclass(eq=False, slots=True)
+class Trust:
+    """A consumer that has not polled in time may have been frozen and replaced."""
+
+    until: float = math.inf
+    """After this no record of it starts, and no output of it is written."""
+
+
+@dataclass(eq=False, slots=True)
 class Owner:
     """One consumer's totals, so that nobody has to walk its partitions for them."""
 
@@ -72,8 +80,7 @@ class Owner:
     """How many have come to be fenced or refused."""
     live: "dict[Partition, None]" = field(default_factory=dict)
     """All but those that are idle, with nothing to commit."""
-    trusted_until: float = math.inf
-    """No record starts after this. A consumer that has not polled by then may have been replaced."""
+    trust: Trust = field(default_factory=Trust)
 
 
 @dataclass(eq=False, slots=True, kw_only=True)

@@ -54,7 +54,7 @@ class Scheduler:
             if job.history is not None and not self._is_to_be_called(partition, job, job.history, now):
                 continue
             is_calm = not (self.is_throttled or route.breaker.is_outage or self._quarantine.is_active or job.history)
-            if refused := now > partition.owner.trusted_until or (not is_calm and self._refused(partition, job, now)):
+            if refused := now > partition.owner.trust.until or (not is_calm and self._refused(partition, job, now)):
                 queue.turn_away(refused, now)
                 continue
             is_wide = queue.width > 1 and is_calm and route.run_length == 1 == len(ready[0]) and job.batch is None

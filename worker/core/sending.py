@@ -8,7 +8,7 @@ from kafkasup.worker.core.events import LetterCommitted, OutputsWait
 from kafkasup.worker.core.history import History
 from kafkasup.worker.core.jobs import Job
 from kafkasup.worker.core.outbox import Returned
-from kafkasup.worker.core.partition import Partition, State
+from kafkasup.worker.core.partition import Partition
 from kafkasup.worker.core.policy import Outside, Policy
 
 Collected = dict[Partition, list[Returned]]
@@ -72,7 +72,7 @@ class Sending:
         collected = {
             each: list(each.outbox.entries)
             for each in self.partitions
-            if (each.committed is not None or each.state is State.CLOSED) and now <= each.owner.trusted_until
+            if each.committed is not None and now <= each.owner.trust.until
         }
         return collected, len(collected) < len(self.partitions)
 

@@ -7,6 +7,7 @@ from itertools import product
 
 from confluent_kafka import KafkaError
 
+from kafkasup.shared.config.client_settings import session_timeout_s
 from kafkasup.shared.errors import Misconfigured
 from kafkasup.shared.logs import logger
 from kafkasup.worker.app.deadlines import deadline
@@ -46,6 +47,7 @@ class Commits:
         self._channel = channel
         self._owner = owner
         self._on_committed = on_committed
+        self._trusted_for_s = session_timeout_s(runtime.settings) / 2
         self._requests_seen = self._finished_before = 0
         self._due = self._rests_until = 0.0
         self._renewed_at = self._clock.now()
@@ -74,6 +76,16 @@ class Commits:
                 core.committed(partition, None)
         self._is_distrusted = bool(self.in_flight)
         self.hurry()
+
+    def keep_trust(self, now: float, partitions: Callable[[], list[Partition]]) -> None:
+        """Call on each turn of any loop of the consumer's thread. A long gap between two calls may have been a freeze.
+
+        The group may have replaced this member meanwhile, and the client have yet to learn of that.
+        """
+        if now > self._owner.trust.until:
+            self.doubt(partitions())
+        with self._runtime.core as core:
+            core.trust(self._owner, now + self._trusted_for_s)
 
     def tick(self, now: float, partitions: Callable[[], list[Partition]]) -> float:
         """Start a commit if one is due. Never blocks. Returns how soon to call again."""
