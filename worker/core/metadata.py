@@ -24,8 +24,8 @@ HOLES_BYTES = 2600
 """What the holes may take. With the rest, in base64, that stays within the broker's 4,095 characters."""
 _SUSPECTS_BYTES = 420
 _ALL_BYTES = 3066
-_WITH_ATTEMPTS = 2
-"""Version 2 is version 1 with attempts at its end, which a release that knows only version 1 passes over."""
+_WITH_ATTEMPTS, _WITH_FIRST_COUNT = 2, 3
+"""Each version is the one before it with more at its end, which an earlier release passes over."""
 MOVED = 0
 """The token of a commit that moves a partition on purpose. A store follows it; otherwise its own offset counts."""
 
@@ -42,6 +42,8 @@ class Commit:
     attempts: tuple[Attempts, ...] = ()
     epoch: int | None = None
     """The partition's leader epoch. It has a field of its own in Kafka's commits, and is no part of the text."""
+    first_count: int = 0
+    """How many partitions the topic had when the group began to read it, or 0 if that is not noted."""
 
 
 def new_token(random: Random) -> int:
@@ -94,10 +96,13 @@ def _body(commit: Commit) -> bytes:
         body += _varint(group - last) + bits.to_bytes(2)
         last = group
     body += _varint(len(commit.suspects)) + b"".join(_encoded(suspect, offset) for suspect in commit.suspects)
-    if commit.attempts:
-        latest_ms = max(each.next_at_ms for each in commit.attempts)
-        body += _varint(_WITH_ATTEMPTS) + _varint(latest_ms) + _varint(len(commit.attempts))
+    if commit.attempts or commit.first_count:
+        latest_ms = max((each.next_at_ms for each in commit.attempts), default=0)
+        version = _WITH_FIRST_COUNT if commit.first_count else _WITH_ATTEMPTS
+        body += _varint(version) + _varint(latest_ms) + _varint(len(commit.attempts))
         body += b"".join(_row(each, offset, latest_ms) for each in commit.attempts)
+    if commit.first_count:
+        body += _varint(commit.first_count)
     return bytes(body)
 
 
@@ -123,14 +128,16 @@ def decode(offset: int, text: str) -> Commit | None:
             for _ in range(_read_varint(rest))
         ]
         attempts = []
-        if next(rest, 1) >= _WITH_ATTEMPTS:
+        if (version := next(rest, 1)) >= _WITH_ATTEMPTS:
             latest_ms = _read_varint(rest)
             for _ in range(_read_varint(rest)):
                 distance, tally, earlier_ms = [_read_varint(rest) for _ in range(3)]
                 attempts.append(attempts_of(offset + distance, tally, latest_ms - earlier_ms))
+        first_count = _read_varint(rest) if version >= _WITH_FIRST_COUNT else 0
     except (ValueError, struct.error, StopIteration):
         return None
-    return Commit(token, topic_id, Progress(frontier, tuple(holes)), tuple(suspects), tuple(attempts))
+    progress = Progress(frontier, tuple(holes))
+    return Commit(token, topic_id, progress, tuple(suspects), tuple(attempts), first_count=first_count)
 
 
 def group_bytes(distance: int) -> int:

@@ -98,6 +98,8 @@ class Partition:
     """All records below it have been admitted, are finished or do not exist."""
     epoch: int | None = None
     """The latest leader epoch of the log that is being read."""
+    first_count: int = 0
+    """Its commits carry this on. See `Commit`."""
     assignment: Any = None
     """For a handler that has a store."""
     histories: dict[int, History] = field(default_factory=dict)
@@ -257,7 +259,8 @@ class Partition:
             elif history.suspect is not None and history.suspect.offset == offset:
                 suspects.append(history.suspect)
         attempts = tuple(self.attempts.unfinished(finished))
-        return fitted(Commit(self.token, self.topic_id, progress, tuple(suspects), attempts, self.epoch))
+        commit = Commit(self.token, self.topic_id, progress, tuple(suspects), attempts, self.epoch, self.first_count)
+        return fitted(commit)
 
     def _lanes_of(self, keys: list[Key], offsets: list[int]) -> Any:
         """A record that has no order has a lane to itself."""

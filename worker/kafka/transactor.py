@@ -65,7 +65,7 @@ class Transactor:
 
         `member` is the consumer's group metadata. The broker takes the offsets only if that is still current.
         """
-        if error := self._write(outputs, is_wanted) or self._add_offsets(offsets, member):
+        if error := self._write(outputs, is_wanted) or (self._add_offsets(offsets, member) if offsets else None):
             return error
         try:
             self._insist(self._writer.producer.commit_transaction, is_wanted)
