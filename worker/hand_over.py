@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 
 from kafkasup.shared.config.client_settings import max_poll_interval_s
-from kafkasup.shared.errors import EXIT_DRAIN_MISSED
+from kafkasup.shared.errors import EXIT_CRASHED, EXIT_DRAIN_MISSED
 from kafkasup.shared.logs import logger
 from kafkasup.worker.app.forks import end_if_forked
 from kafkasup.worker.core.partition import Partition
@@ -84,11 +84,12 @@ class HandOver:
         if missed := _running(partitions):
             self.close(partitions := self._source.partitions())
             self._shutdown.request(0, exit_code=EXIT_DRAIN_MISSED)
-            logger.error(
-                "Handlers on {} did not end within drain_timeout. A thread cannot be killed, so this process "
-                "ends, and their records will run again.",
-                ", ".join(map(str, missed)),
-            )
+            if self._shutdown.exit_code != EXIT_CRASHED:
+                logger.error(
+                    "Handlers on {} did not end within drain_timeout. A thread cannot be killed, so this process "
+                    "ends, and their records will run again.",
+                    ", ".join(map(str, missed)),
+                )
         elif partitions:
             with self._runtime.core as core:
                 offsets = {each.id: core.checkpoint(each).progress.commit_point for each in partitions}

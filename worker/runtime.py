@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from random import Random
 from types import SimpleNamespace
 
-from kafkasup.shared.api.context import Context
+from kafkasup.shared.api.context import MOST_IN_A_TRANSACTION, Context
 from kafkasup.shared.api.functions import Handler
 from kafkasup.shared.api.outputs import Output
 from kafkasup.shared.clock import Clock
@@ -89,6 +89,9 @@ class Runtime:
         context = Context(slot=self.slot, process=self.process_state)
         context._ask_for_commit = lambda: self.commit_requests.ask(row)
         context._destinations, context._deliver = self.destinations, lambda outputs: self.deliver(outputs, False)
+        context._report = lambda text: self.problems.report("late output", text, lasts_s=10)
+        if self.settings.exactly_once:
+            context._room_bytes = MOST_IN_A_TRANSACTION
         return context
 
     def new_writer(self, transactional_id: str = "") -> Writer:

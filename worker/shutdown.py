@@ -1,10 +1,13 @@
 """Whether the worker is ending, and by when. Plain attributes, so that a signal handler may set them."""
 
+import contextlib
 import threading
+from collections.abc import Iterator
 from typing import NoReturn
 
 from kafkasup.shared.clock import Clock
-from kafkasup.shared.errors import EXIT_MISCONFIGURED, Misconfigured
+from kafkasup.shared.errors import EXIT_CRASHED, EXIT_MISCONFIGURED, Misconfigured
+from kafkasup.shared.logs import logger
 
 
 class Shutdown:
@@ -28,6 +31,17 @@ class Shutdown:
     def refuse(self, refusal: Misconfigured, drain_s: float) -> None:
         self.refusal = self.refusal or refusal
         self.request(drain_s, exit_code=EXIT_MISCONFIGURED)
+
+    @contextlib.contextmanager
+    def on_error(self, *, unless: tuple[type[Exception], ...] = ()) -> Iterator[None]:
+        """For kafkasup's own code. What an error there has left half done, only the next process can put right."""
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, (Misconfigured, *unless)):
+                raise
+            self.request(0, exit_code=EXIT_CRASHED)
+            logger.exception("kafkasup itself has failed, so this worker is replaced. Please report this error.")
 
     def sleep(self, seconds: float) -> None:
         """Returns early once the worker is ending."""

@@ -1,4 +1,8 @@
-"""The threads of each scheme. One that fails starts again by itself, while the others work on."""
+"""The threads of each scheme.
+
+One whose start hook or Kafka client fails starts again by itself, while the others work on. Any other error ends the
+worker.
+"""
 
 import asyncio
 import contextlib
@@ -8,8 +12,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from confluent_kafka import KafkaException
+
 from kafkasup.shared.backoff import backoff
-from kafkasup.shared.errors import EXIT_CRASHED, Misconfigured
+from kafkasup.shared.errors import Misconfigured
 from kafkasup.shared.logs import logger
 from kafkasup.worker.core.jobs import EVENT_LOOP
 from kafkasup.worker.engine import Engine
@@ -33,6 +39,7 @@ from kafkasup.worker.source.fetch_size import first_fetch_size
 
 _STABLE_AFTER_S = 60
 _MOST_NAMED = 4
+_CLIENT_ERRORS = MemberBroken, KafkaException
 
 
 @dataclass
@@ -66,17 +73,16 @@ class Threads:
         self._handed_on: dict[int, tuple[Engine | None, Inline]] = {}
         """With consumer-per-thread: what a consumer's thread has left for the one that renews it."""
         giving_up = GivingUp(runtime, DeadLetters(runtime.settings, runtime.cluster))
-        self._start(_Post("dead-letters", lambda _: giving_up.serve(), Relay()))
+        self._start_service("dead-letters", giving_up.serve)
         sender = Sender(runtime, memberships[0].transactional_id)
-        self._start(_Post("outputs", lambda _: sender.serve(), Relay()))
-        self._start(_Post("destinations", lambda _: runtime.destinations.watch(), Relay()))
+        self._start_service("outputs", sender.serve)
+        self._start_service("destinations", runtime.destinations.watch, unless=_CLIENT_ERRORS)
         executors = self._start_pools(plans) if runtime.settings.has_pool else None
         self._sharing: tuple[Sharing, _Post] | None = None
         if executors is not None and neighbours is not None:
             sizes: dict[Executor, int] = {pool: len(plan.seats) for plan, pool in zip(plans, self._pools, strict=True)}
             sharing = Sharing(runtime, neighbours, executors, sizes)
-            self._sharing = sharing, _Post("sharing", lambda _: self._share(sharing), Relay())
-            self._start(self._sharing[1])
+            self._sharing = sharing, self._start_service("sharing", sharing.serve)
         for n, membership in enumerate(memberships):
             if executors is None:
                 self._consumers[n] = _Post(f"consumer-{n}", partial(self._consume_and_handle, n, membership), Relay())
@@ -139,12 +145,13 @@ class Threads:
         if self._sharing is not None:
             self._sharing[0].end()
 
-    def _share(self, sharing: Sharing) -> None:
-        try:
-            sharing.serve()
-        except Exception:  # A loan may have gone astray, and only the end of this process brings that back.
-            logger.exception("Sharing work has failed, so this process is replaced.")
-            self._runtime.shutdown.request(0, exit_code=EXIT_CRASHED)
+    def _start_service(self, name: str, serve: Callable[[], None], unless: tuple[type[Exception], ...] = ()) -> _Post:
+        def serve_or_end_worker(_: Relay) -> None:
+            with self._runtime.shutdown.on_error(unless=unless):
+                serve()
+
+        self._start(post := _Post(name, serve_or_end_worker, Relay()))
+        return post
 
     def _posts_with_seats(self) -> dict[int, _Post]:
         return self._handlers if self._pools else self._consumers
@@ -177,14 +184,18 @@ class Threads:
                 self._start(self._handlers[number])
 
     @contextlib.contextmanager
-    def _seated(self, number: int, relay: Relay) -> Iterator[Seat]:
+    def _seated(self, number: int, relay: Relay, unless: tuple[type[Exception], ...] = ()) -> Iterator[Seat]:
         with contextlib.closing(new_runner()) as runner:
             seat, program = Seat(self._runtime, number, runner), self._runtime.program
-            with thread_hooks(program, seat.context, None, relay), relay.turn(partial(self._changed, number)):
+            with (
+                thread_hooks(program, seat.context, None, relay),
+                relay.turn(partial(self._changed, number)),
+                self._runtime.shutdown.on_error(unless=unless),
+            ):
                 yield seat
 
     def _consume_and_handle(self, number: int, membership: Membership, relay: Relay) -> None:
-        with self._seated(number, relay) as seat:
+        with self._seated(number, relay, _CLIENT_ERRORS) as seat:
             engine, inline = self._handed_on.pop(number, (None, Inline(self._runtime, seat)))
             inline.seat = seat
             executors = dict.fromkeys(self._runtime.program.routes.in_use(), inline)
@@ -201,7 +212,8 @@ class Threads:
         # Partitions are better off with another worker than with one whose thread hooks all fail.
         while not (self.have_started() or self._runtime.shutdown.requested):
             self._runtime.clock.sleep(0.005)
-        self._consume(membership, executors, relay, None)
+        with self._runtime.shutdown.on_error(unless=_CLIENT_ERRORS):
+            self._consume(membership, executors, relay, None)
 
     def _consume(
         self, membership: Membership, executors: Executors, relay: Relay, engine: Engine | None

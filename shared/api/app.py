@@ -67,8 +67,8 @@ class App:
             or a function of `(data)` or `(data, record)`, which may be async.
         decode_key: the same for `record.key_data`.
         no_retry: these exceptions mean that the record is bad. It is given up at once.
-        transient: these mean that a service is down, also as a cause. The record waits, unless others succeed.
-            By default they are ConnectionError, TimeoutError and the database drivers' operational errors.
+        transient: these mean that a service is down, also as a cause. The record waits for it.
+            They add to the default ones, such as a lost connection, a 503 or a deadlock. () switches those off.
         order, attempts, retry_backoff, retry_backoff_max, on_failure: replace the settings of those names.
         timeout: replaces the `handler_timeout` setting.
         concurrency: this many threads in each worker serve this handler alone. If it is async, calls in flight.

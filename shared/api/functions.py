@@ -87,7 +87,7 @@ class Handler:
     decoders: tuple[Decoder, ...] = ()
     no_retry: tuple[type[BaseException], ...] = (DecodeError,)
     transient: tuple[type[BaseException], ...] | None = None
-    """None for the default ones."""
+    """They add to the default ones, unless the tuple is empty."""
     concurrency: int | None = None
     batch_size: int | None = None
     batch_wait: float = 0.0

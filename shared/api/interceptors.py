@@ -17,13 +17,13 @@ DROP: Final = _Drop.DROP
 
 
 class Interceptor:
-    """Override what you need. One instance serves all threads of a worker.
-
-    A method that raises is logged and passed over.
-    """
+    """Override what you need. One instance serves all threads of a worker."""
 
     def on_record(self, record: Record) -> Record | Literal[_Drop.DROP] | None:
-        """Before each attempt, and before decoding. Return `record.replace(...)`, DROP, or None for no change."""
+        """Before each attempt, and before decoding. Return `record.replace(...)`, DROP, or None for no change.
+
+        If it raises, the attempt has failed, and the handler is not called.
+        """
         return None
 
     def on_commit(self, offsets: Mapping[tuple[str, int], int], error: str | None) -> None:

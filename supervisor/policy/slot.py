@@ -9,7 +9,7 @@ from kafkasup.shared.config.client_settings import handler_timeout_s
 from kafkasup.shared.config.kinds import format_ranges
 from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.errors import EXIT_DRAIN_MISSED
-from kafkasup.shared.ipc.board import FAILED, PROCESSED, Reading, WorkerState
+from kafkasup.shared.ipc.board import PROCESSED, Reading, WorkerState
 from kafkasup.shared.ipc.deaths import cause_of, name_of
 from kafkasup.shared.ipc.timings import Timings, summed
 from kafkasup.shared.logs import logger
@@ -42,8 +42,8 @@ class Totals:
 
     @classmethod
     def of(cls, reading: Reading, cpu_s: float) -> "Totals":
-        calls = {"processed": reading.total(PROCESSED), "failed_attempts": reading.total(FAILED)}
-        return cls(Counter(reading.report.counts | calls), reading.report.timings, cpu_s)
+        counts = reading.report.counts | {"processed": reading.total(PROCESSED)}
+        return cls(Counter(counts), reading.report.timings, cpu_s)
 
     def __add__(self, other: "Totals") -> "Totals":
         both = {name: summed([self.timings[name], other.timings[name]]) for name in self.timings.keys() & other.timings}

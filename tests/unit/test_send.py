@@ -2,13 +2,15 @@
 
 import asyncio
 import sqlite3
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from decimal import Decimal
 
 import pydantic
 import pytest
 
-from kafkasup import App, Context, Record, SendError
+from kafkasup import App, Context, Interceptor, Record, SendError
 from kafkasup.shared.api.outputs import Destination, Output
 from kafkasup.stores import IdTable
 from kafkasup.testing import run
@@ -135,3 +137,80 @@ def test_a_task_that_outlives_its_failed_attempt_cannot_send_as_the_next_record(
 
     outcome = run(app, [Record(value=b"bad"), Record(value=b"good")], attempts=1)
     assert ([each.value for each in outcome.sent], len(refusals)) == ([b"good"], 1)
+
+
+@pytest.mark.parametrize("kind", ["plain", "batch", "middleware"])
+def test_a_thread_sends_while_its_attempt_lasts_and_never_as_the_next_record(kind):
+    app, next_has_begun, late = App(), threading.Event(), []
+
+    def send_late(context):
+        next_has_begun.wait(10)
+        context.send("out", b"late")
+
+    def work(record, context):
+        if record.offset == 0:
+            late.append(pool.submit(send_late, context))
+        else:
+            next_has_begun.set()
+            late[0].exception(10)
+        pool.submit(context.send, "out", record.value).result(10)
+
+    def around(records, context):
+        work(records[0], context)
+        yield
+
+    if kind == "middleware":
+        app.middleware(around)
+        app.handler("orders")(lambda record: None)
+    elif kind == "batch":
+        app.handler("orders", batch_size=1)(lambda records, context: work(records[0], context))
+    else:
+        app.handler("orders")(work)
+    with ThreadPoolExecutor(2) as pool:
+        outcome = run(app, [Record(value=b"first"), Record(value=b"second")])
+    assert [each.value for each in outcome.sent] == [b"first", b"second"]
+    assert "cannot send once the handler has ended" in str(late[0].exception())
+
+
+@pytest.mark.parametrize("batch_size", [None, 4])
+def test_a_record_that_an_interceptor_fails_to_redact_is_not_sent(batch_size):
+    class Redact(Interceptor):
+        def on_record(self, record):
+            return record.replace(value=b"%d redacted" % (1 // (record.offset % 2)))
+
+    def forward(given, context):
+        for record in given if batch_size else [given]:
+            context.send("out", record.value)
+
+    app = App()
+    app.intercept(Redact())
+    app.handler("orders", batch_size=batch_size)(forward)
+    outcome = run(app, [Record(value=b"4111 1111")] * 4)
+    assert [each.value for each in outcome.sent] == [b"1 redacted"] * 2
+    failed = [(record.offset, record.attempt, type(error)) for record, error in outcome.dead_letters]
+    assert failed == [(0, 3, ZeroDivisionError), (2, 3, ZeroDivisionError)]
+
+
+@pytest.mark.parametrize(
+    ("reads", "header", "other", "is_refused"),
+    [
+        (["^orders"], None, None, True),
+        (["^orders", "orders-enriched"], None, None, False),
+        (["^orders$"], None, None, False),
+        (["^orders"], None, "orders-enriched", False),
+        (["^orders"], {"step": "1"}, "^orders", False),
+        (["^orders"], {"step": ["1", "2"]}, "^orders", True),
+    ],
+)
+def test_a_handler_feeds_itself_only_through_a_topic_that_it_names(reads, header, other, is_refused):
+    app = App()
+
+    @app.handler(*reads, header=header)
+    def enrich(record, context):
+        context.send("orders-enriched", b"", headers={"step": "2"})
+
+    if other:
+        app.handler(other)(lambda record: None)
+    outcome = run(app, [Record(topic="orders", headers=[("step", b"1")])])
+    assert len(outcome.sent) == (not is_refused)
+    assert ["its own pattern matches" in str(error) for _, error in outcome.dead_letters] == [True] * is_refused

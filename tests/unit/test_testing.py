@@ -60,12 +60,12 @@ def test_retries_keep_key_order_and_no_breaker_holds_bad_records():
     assert [(record.attempt, type(error)) for record, error in outcome.dead_letters] == [(2, AssertionError)] * 50
 
 
-def test_the_chain_changes_drops_and_survives_a_broken_link():
+def test_the_chain_changes_and_drops_and_a_broken_link_fails_the_attempt():
     said = []
 
     class Broken(Interceptor):
         def on_record(self, record):
-            return Record() if record.offset == 3 else 1 / record.offset
+            return {4: Record(), 5: 1.5}.get(record.offset)
 
         def close(self):
             said.append("closed")
@@ -78,11 +78,15 @@ def test_the_chain_changes_drops_and_survives_a_broken_link():
     for interceptor in (Broken(), DropOlderThan(60), Unwrap()):
         app.intercept(interceptor)
     now_ms = int(time.time() * 1000)
-    stamps = {b"new": now_ms, b"old": now_ms - 61_000, b"spam": now_ms, None: None}
+    stamps = {b"new": now_ms, b"old": now_ms - 61_000, b"spam": now_ms, None: None, b"4": None, b"5": None}
     outcome = run(app, [Record(key=key, value=b"WRAP[1]", timestamp=stamp) for key, stamp in stamps.items()])
     assert [(r.key, r.offset, r.timestamp, r.data, r.headers) for r in seen] == [
         (b"new", 0, now_ms, [1], [("seen", None)]),
         (None, 3, None, [1], [("seen", None)]),
+    ]
+    assert [str(error).split(". ")[0] for _, error in outcome.dead_letters] == [
+        "Broken.on_record returned another record",
+        "Broken.on_record returned a float",
     ]
     assert [record.key for record in outcome.dropped] == [b"old", b"spam"]
     assert said == ["closed"]

@@ -1,5 +1,6 @@
 """Turns what went wrong in the app's code into bounded text, and logs it."""
 
+import contextlib
 import functools
 import threading
 import traceback
@@ -8,7 +9,8 @@ from dataclasses import replace
 from types import TracebackType
 
 from kafkasup.shared.api.codec import RegistryError
-from kafkasup.shared.api.retry import Retry
+from kafkasup.shared.api.outputs import Cause, SendError
+from kafkasup.shared.api.retry import Retry, seconds_of
 from kafkasup.shared.ipc.deaths import TIMED_OUT, name_of
 from kafkasup.shared.logs import logger
 from kafkasup.worker.app.fault import with_causes
@@ -20,24 +22,41 @@ _EACH_SECOND = 10
 TIMEOUT_TEXT = "The handler timed out: it ran for longer than handler_timeout, or its own timeout."
 
 
+class Unwritable(SendError):
+    """The partition that an output goes to takes no writes just now."""
+
+    __module__ = "kafkasup"
+    _cause = Cause.TOPIC
+
+
 class Postponed(Exception):
     """Ends an attempt that had to wait for its outputs, and got no answer. The record is not charged with that."""
 
 
 def failure_of(error: BaseException, fault: Fault = Fault.UNKNOWN) -> Failure:
-    cause = _qualified(type(error.__cause__)) if error.__cause__ is not None else ""
-    try:
+    """It never raises, though the error is of the user's class, whose attributes may be missing or raise anything."""
+    failure = Failure(_qualified(type(error)), "", name=type(error).__name__, fault=fault)
+    with contextlib.suppress(Exception):
+        failure = replace(failure, cause_kind="" if error.__cause__ is None else _qualified(type(error.__cause__)))
         described = traceback.TracebackException.from_exception(error)
         message, trace = str(described)[:_MESSAGE_CHARS], "".join(described.format())[-_TRACE_CHARS:]
-    except Exception:  # It is the user's class, and its __getattr__ may raise anything.
-        message = trace = ""
-    failure = Failure(_qualified(type(error)), message, trace, cause, type(error).__name__, fault)
-    if isinstance(error, Retry):
-        return replace(failure, fault=Fault.NOBODY, wait_s=error.after)
-    # Records whose schemas are cached go on succeeding, which says nothing against this one.
-    if any(issubclass(type(each), RegistryError) for each in with_causes(error)):
-        return replace(failure, fault=Fault.SERVICE, is_certain=True)
+        failure = replace(failure, message=message, trace=trace)
+    with contextlib.suppress(Exception):
+        if waits := _asked_waits(error):
+            wait_s = max((each for each in waits if each is not None), default=None)
+            return replace(failure, fault=Fault.NOBODY, wait_s=wait_s)
+        # Records that need neither go on succeeding, which says nothing against this one.
+        if any(isinstance(each, RegistryError | Unwritable) for each in with_causes(error)):
+            return replace(failure, fault=Fault.SERVICE, is_certain=True)
     return failure
+
+
+def _asked_waits(error: BaseException) -> list[float | None]:
+    """Empty unless it is a Retry, or a group of nothing else. Raises for a Retry with no valid wait."""
+    if isinstance(error, BaseExceptionGroup):
+        members = [_asked_waits(each) for each in error.exceptions]
+        return [wait for waits in members for wait in waits] if all(members) else []
+    return [seconds_of(error.after)] if isinstance(error, Retry) else []
 
 
 def apps_trace(error: BaseException) -> str:

@@ -91,6 +91,12 @@ class Routes(Subscription):
         routes = self[message.topic()]
         return routes[chooser([self.handlers[route] for route in routes])(message)]
 
+    def has_pattern(self, route: int) -> bool:
+        return any(map(is_pattern, self._terms_of(route)))
+
+    def reads_by_pattern_alone(self, route: int, topic: str) -> bool:
+        return route in self._routes_of(topic) and topic not in self._terms_of(route)
+
     def stores_of(self, topic: str) -> list[Store]:
         """Raises Misconfigured: a topic that fits two patterns may have handlers that `__init__` did not compare."""
         check_stores(topic, handlers := [self.handlers[route] for route in self[topic]])
@@ -116,6 +122,9 @@ class Routes(Subscription):
                 foreign, routes = set(), {*routes, len(self.handlers) - 1}  # What those leave may go to any other.
             routes |= {route for term, own in of_patterns.items() if term not in foreign for route in own}
         return sorted(routes)
+
+    def _terms_of(self, route: int) -> Iterable[str]:
+        return self.handlers[route].topics or self._settings.topics
 
     def _add(self, term: str, route: int) -> None:
         """An empty `term` stands for the `topics` setting."""

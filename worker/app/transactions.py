@@ -23,9 +23,9 @@ def in_transaction(call: Callable[[Any], Any], store: Store, context: Context, *
                 finally:
                     context.connection = None
                 # Once the store has committed it passes over these records, so their outputs cannot come later.
-                if context._outputs and context._deliver is not None:
-                    context._deliver(context._outputs)
-                    context._outputs.clear()
+                if (sent := context._attempt and context._attempt._sent) and context._deliver is not None:
+                    context._deliver(delivered := sent.copy())
+                    del sent[: len(delivered)]
 
     return mark_and_call
 

@@ -35,7 +35,7 @@ def within(
 
 def _plain(call: Step, around: Around, context: Context, is_batch: bool, runner: asyncio.Runner | None) -> Step:
     def call_within(given: Any) -> None:
-        manager: Any = around(list(given) if is_batch else [given], context)
+        manager: Any = around(list(given) if is_batch else [given], context._attempt or context)
         if not hasattr(manager, "__enter__"):
             return call_within_async(given, manager)
         manager.__enter__()
@@ -63,7 +63,7 @@ def _plain(call: Step, around: Around, context: Context, is_batch: bool, runner:
 
 def _awaited(call: Step, around: Around, context: Context, is_batch: bool) -> Step:
     async def call_within(given: Any) -> None:
-        manager: Any = around(list(given) if is_batch else [given], context)
+        manager: Any = around(list(given) if is_batch else [given], context._attempt or context)
         is_plain = hasattr(manager, "__enter__")
         manager.__enter__() if is_plain else await manager.__aenter__()
         try:

@@ -4,22 +4,20 @@ Each costs nothing if unused.
 """
 
 import asyncio
-import time
 from collections.abc import Callable
 from contextvars import copy_context
 from typing import Any
 
-from kafkasup.shared.api.context import ASYNC_CALL, Context
+from kafkasup.shared.api.context import Context
 from kafkasup.shared.api.functions import Step, UserFunction
 from kafkasup.shared.api.interceptors import DROP, Interceptor
 from kafkasup.shared.api.record import Batch, Record
-from kafkasup.worker.app.errors import FailureLog, failure_of
+from kafkasup.worker.app.feedback import destinations_of
 from kafkasup.worker.app.loader import Program
 from kafkasup.worker.app.transactions import in_transaction, passing_over_dropped
+from kafkasup.worker.run.attempt import with_own_context
 from kafkasup.worker.run.decoding import decoding
 from kafkasup.worker.run.middleware import within
-
-_log = FailureLog()
 
 
 def bind_handlers(
@@ -31,7 +29,7 @@ def bind_handlers(
     async handler returns its coroutine.
     """
     calls, interceptors = [], program.app._interceptors
-    for handler in program.handlers:
+    for route, handler in enumerate(program.handlers):
         call, is_batch = _with_context(handler.function, context), handler.batch_size is not None
         if handler.store is not None:
             call = in_transaction(call, handler.store, context, is_batch=is_batch)
@@ -39,6 +37,9 @@ def bind_handlers(
             call = decoding(call, handler, runner)
         if chain := [*(make(handler) for make in program.outermost), *program.app._middleware]:
             call = within(call, chain, handler, context, runner)
+        if chain or handler.function.wants_context:
+            destinations = destinations_of(route, program.routes, context._destinations)
+            call = with_own_context(call, context, destinations, is_async=handler.function.is_async)
         if handler.function.is_async and runner is not None:
             call = _blocking(call, runner)
         if interceptors:
@@ -51,15 +52,7 @@ def bind_handlers(
 
 def _with_context(function: UserFunction, context: Context) -> Step:
     call = function.call
-
-    async def mark_and_call(given: Any) -> Any:
-        context._async_call = own = object()
-        ASYNC_CALL.set(own)
-        return await call(given, context)
-
-    if not function.wants_context:
-        return call
-    return mark_and_call if function.is_async else lambda given: call(given, context)
+    return (lambda given: call(given, context._attempt)) if function.wants_context else call
 
 
 def _blocking(call: Step, runner: asyncio.Runner) -> Step:
@@ -69,20 +62,15 @@ def _blocking(call: Step, runner: asyncio.Runner) -> Step:
 def _intercepting(call: Step, interceptors: list[Interceptor], on_drop: Callable[[], None]) -> Step:
     def intercept_and_call(record: Record) -> Any:
         for interceptor in interceptors:
-            try:
-                result = interceptor.on_record(record)
-                if not (result is None or result is DROP or isinstance(result, Record)):
-                    raise TypeError(f"It returned a {type(result).__name__}, not a Record, DROP or None.")
-                if isinstance(result, Record) and _origin(result) != _origin(record):
-                    raise TypeError("It returned another record. Change this one with record.replace().")
-            except Exception as error:
-                text = f"{type(interceptor).__name__}.on_record failed on {record!r}, and is passed over."
-                _log.write(text, failure_of(error).trace, time.monotonic())
-                continue
-            if result is DROP:
+            if (result := interceptor.on_record(record)) is DROP:
                 on_drop()
                 return DROP
-            record = record if result is None else result
+            if result is not None:
+                if not isinstance(result, Record) or _origin(result) != _origin(record):
+                    what = "another record" if isinstance(result, Record) else f"a {type(result).__name__}"
+                    name = type(interceptor).__name__
+                    raise TypeError(f"{name}.on_record returned {what}. It may return record.replace(), DROP or None.")
+                record = result
         return call(record)
 
     return intercept_and_call

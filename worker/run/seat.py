@@ -19,7 +19,7 @@ from kafkasup.worker.app.errors import Postponed, failure_of, refuse_unrun
 from kafkasup.worker.app.fault import whose_fault
 from kafkasup.worker.app.forks import end_if_forked
 from kafkasup.worker.core.core import Core
-from kafkasup.worker.core.history import Failure
+from kafkasup.worker.core.history import Failure, Fault
 from kafkasup.worker.core.jobs import Job, Run
 from kafkasup.worker.core.ledger import BATCHES
 from kafkasup.worker.core.partition import PartitionId
@@ -178,12 +178,13 @@ class Seat:
         """Call while `error` is being handled."""
         end_if_forked()
         arguments.close()
-        self.row[FAILED] += 1
-        if isinstance(error, Postponed):
+        self.row[FAILED] += 1  # The parent tells the next attempt from this one by that.
+        if issubclass(type(error), Postponed):
             return Interruption.POSTPONED
-        if isinstance(error, Fenced) and run.partition.assignment is not None:
+        if issubclass(type(error), Fenced) and run.partition.assignment is not None:
             return Interruption.FENCED
         failure = failure_of(error, whose_fault(error, self._runtime.program.handlers[run.branch.route.number]))
+        self._runtime.count("failed_attempts", failure.fault is not Fault.NOBODY)
         span, self.context._failed_in = self.context._failed_in, ()
         return replace(failure, span=span) if span else failure
 

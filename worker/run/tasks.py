@@ -34,7 +34,12 @@ class HandlerTimeout(Exception):
 def run_event_loop(runtime: Runtime, pools: "list[Tasks]", on_renewal: Callable[[], None], relay: Relay) -> None:
     """The life of the loop's thread."""
     context = runtime.new_context()
-    with new_runner() as runner, thread_hooks(runtime.program, context, runner, relay), relay.turn(on_renewal):
+    with (
+        new_runner() as runner,
+        thread_hooks(runtime.program, context, runner, relay),
+        relay.turn(on_renewal),
+        runtime.shutdown.on_error(),
+    ):
         loop = runner.get_loop()
         tasks = {task for pool in pools for task in pool.start(loop, context.thread, relay)}
 
@@ -42,6 +47,9 @@ def run_event_loop(runtime: Runtime, pools: "list[Tasks]", on_renewal: Callable[
             tasks.remove(task)
             if not tasks:
                 loop.stop()
+            if not task.cancelled():
+                with runtime.shutdown.on_error():
+                    task.result()
 
         for task in tasks:
             task.add_done_callback(on_done)
@@ -220,7 +228,7 @@ class Tasks(Executor):
 
     def _settle(self) -> None:
         self._is_settling = False
-        with self._runtime.core as core:
+        with self._runtime.shutdown.on_error(), self._runtime.core as core:
             self._spread.settle(core, self._runtime.clock.now())
 
     def _cancel_overdue(self, loop: asyncio.AbstractEventLoop) -> None:

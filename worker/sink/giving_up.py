@@ -114,7 +114,8 @@ class GivingUp:
         place, topic = place_of(partition, job), runtime.settings.dead_letter_topic_of(partition.id[0])
         why = f"It failed after {_attempts(job.attempt)}, with {failure.kind.removeprefix('builtins.')}."
         why = "An operator skipped it." if failure.kind == SKIPPED else why
-        logger.error("Moved {} to the dead-letter topic {}. {}", place, topic, why)
+        moved = "With --write, it would move" if runtime.settings.is_dry_run else "Moved"
+        logger.error("{} {} to the dead-letter topic {}. {}", moved, place, topic, why)
         runtime.count("dead_lettered")
         runtime.count_for(partition.route_of(job).number, "dead_lettered")
         runtime.count("skipped_by_operator", failure.kind == SKIPPED)

@@ -8,10 +8,9 @@ import contextlib
 import math
 from dataclasses import dataclass
 
-from confluent_kafka import KafkaError
+from confluent_kafka import KafkaError, KafkaException
 
 from kafkasup.shared.errors import Misconfigured
-from kafkasup.shared.logs import logger
 from kafkasup.worker.core.sending import Collected
 from kafkasup.worker.kafka.member import CommitErrors, Member, MemberBroken, Offsets
 from kafkasup.worker.kafka.transactor import Transactor
@@ -92,28 +91,31 @@ class Transactions:
             self._bell.release()
 
     def _serve(self) -> None:
-        runtime = self._runtime
+        runtime, cause = self._runtime, "The thread for transactions has ended."
         try:
-            while not self._is_closed and (error := self._transactor.connect(self._is_wanted)):
-                if self._is_wanted():
-                    runtime.problems.report("fence", f"Transactions cannot start yet: {error.str()}.", lasts_s=2)
-                    self._clock.sleep(0.5)
-            self._has_fenced = True
-            runtime.can_commit |= not self._is_closed
-            while not self._is_closed:
-                if (current := self._current) is not None and current.errors is None:
-                    error = self._run(current)
-                    current.errors = {} if error is None else dict.fromkeys(current.offsets, error)
-                elif not self._bell.acquire(timeout=1):
-                    self._transactor.poll()
+            with runtime.shutdown.on_error(unless=(MemberBroken, KafkaException)):
+                self._connect_and_run()
         except Misconfigured as refusal:
             runtime.shutdown.refuse(refusal, runtime.settings.drain_timeout)
-            self.breakdown = str(refusal)
-        except Exception as failure:
-            if not isinstance(failure, MemberBroken):
-                logger.exception("The thread for transactions failed.")
-            self.breakdown = str(failure) or type(failure).__name__
+            cause = str(refusal)
+        except (MemberBroken, KafkaException) as failure:
+            cause = str(failure)
+        self.breakdown = cause
         self._transactor.close()
+
+    def _connect_and_run(self) -> None:
+        while not self._is_closed and (error := self._transactor.connect(self._is_wanted)):
+            if self._is_wanted():
+                self._runtime.problems.report("fence", f"Transactions cannot start yet: {error.str()}.", lasts_s=2)
+                self._clock.sleep(0.5)
+        self._has_fenced = True
+        self._runtime.can_commit |= not self._is_closed
+        while not self._is_closed:
+            if (current := self._current) is not None and current.errors is None:
+                error = self._run(current)
+                current.errors = {} if error is None else dict.fromkeys(current.offsets, error)
+            elif not self._bell.acquire(timeout=1):
+                self._transactor.poll()
 
     def _run(self, transaction: _Transaction) -> KafkaError | None:
         offsets, collected, member = transaction.offsets, transaction.collected, transaction.member
