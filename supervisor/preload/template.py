@@ -21,6 +21,7 @@ from kafkasup.shared.ipc.board import Board
 from kafkasup.shared.logs import logger
 from kafkasup.supervisor.forked import live
 from kafkasup.supervisor.preload.leftovers import Leftovers
+from kafkasup.supervisor.preload.pools import close_pools
 from kafkasup.worker import process  # noqa: F401  Here, and not once in each worker.
 from kafkasup.worker.app.deadlines import deadline, show_deadlines_on
 from kafkasup.worker.app.loader import load_program
@@ -46,6 +47,7 @@ def run_template(settings: Settings, board: Board, dump: int, orders: socket.soc
         with deadline("the import of the app", is_start=True):
             check_tracing(settings)
             load_program(settings)
+            close_pools()
     except Misconfigured as refusal:
         board.publish(refusal_report(refusal))
         return EXIT_MISCONFIGURED
