@@ -19,8 +19,10 @@ import traceback
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, tzinfo
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
+from zoneinfo import ZoneInfo
 
 import loguru
 from loguru._logger import Core
@@ -48,6 +50,20 @@ logger: Logger = copy.copy(loguru.logger)
 """kafkasup's own. Nothing that an app does to `loguru.logger` reaches it."""
 logger._core = Core()  # type: ignore[attr-defined, no-untyped-call, unused-ignore]
 logger.add(lambda line: print(line, end="", file=sys.stderr), diagnose=False, backtrace=False)
+
+
+def _local_zone() -> tzinfo | None:
+    """Python has no object for the local zone that outlasts `time.tzset`. A TZ that names no file gives its offset."""
+    name = os.environ.get("TZ", "/etc/localtime").removeprefix(":")
+    try:
+        with Path("/usr/share/zoneinfo", name).open("rb") as file:
+            return ZoneInfo.from_file(file)
+    except (OSError, ValueError):
+        return datetime.now().astimezone().tzinfo
+
+
+_ZONE = _local_zone()
+"""The supervisor's, which its children inherit. An app may change the zone of its own process, as Django does."""
 
 
 class Place(NamedTuple):
@@ -166,7 +182,8 @@ class _Output:
         detail = str(extra.pop("detail", "")).rstrip()
         extra.pop(_PLACE_FIELD, None)
         trace = _trace(record["exception"].value if record["exception"] else None)
-        self.put(_Entry(record["time"], record["level"].name, record["message"], trace or detail, extra, _place()))
+        time = record["time"].astimezone(_ZONE)
+        self.put(_Entry(time, record["level"].name, record["message"], trace or detail, extra, _place()))
 
 
 class _FromLogging(logging.Handler):
@@ -177,7 +194,7 @@ class _FromLogging(logging.Handler):
         if self.output is None or not self.filter(record):
             return False
         try:
-            time = datetime.fromtimestamp(record.created).astimezone()
+            time = datetime.fromtimestamp(record.created, _ZONE)
             trace = _trace(record.exc_info[1] if record.exc_info else None)
             extra = {name: value for name, value in vars(record).items() if name not in _OWN_ATTRIBUTES}
             fields = {"logger": record.name} | extra
