@@ -186,6 +186,30 @@ def test_an_odd_exception_stays_the_records_own(spans, sentry, error):
     assert not span.status.is_ok and len(span.events[0].attributes["exception.message"].encode()) < 10_000
 
 
+@pytest.mark.parametrize("is_async", [False, True])
+def test_each_sentry_event_has_its_records_trace(spans, sentry, is_async):
+    initialise, events = sentry
+    initialise()
+
+    def report_in(scope):
+        with sentry_sdk.scope.use_isolation_scope(scope):
+            sentry_sdk.capture_message("on a thread")
+
+    def body(record, context):
+        with trace.get_tracer("shop").start_as_current_span("pick seat"):
+            sentry_sdk.capture_message("in a span")
+        with ThreadPoolExecutor(1) as pool:  # It has the scope, as Sentry's own integration sees to, but no span.
+            pool.submit(report_in, sentry_sdk.get_isolation_scope()).result()
+        raise ValueError
+
+    run(app_of(body, is_async), [traced(), traced("ab" * 16)], attempts=1, tracing=True)
+    first_child, first, second_child, second = (f"{each.context.span_id:016x}" for each in spans())
+    assert [(each["contexts"]["trace"]["trace_id"], each["contexts"]["trace"]["span_id"]) for each in events] == [
+        *((TRACE, span) for span in (first_child, first, first)),
+        *(("ab" * 16, span) for span in (second_child, second, second)),
+    ]
+
+
 def send_as_number(record, context):
     context.send("out", record.value, encode=int)
 

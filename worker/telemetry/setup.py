@@ -51,6 +51,10 @@ def instrument(program: Program, settings: Settings, *, is_test: bool = False) -
 
         scrub_events()
         program.outermost.append(reports)
+        if settings.tracing:
+            from kafkasup.worker.telemetry.sentry_traces import traced_events
+
+            program.outermost.append(traced_events)
 
 
 @contextlib.contextmanager
@@ -62,7 +66,7 @@ def flushed() -> Iterator[None]:
 
 
 def flush(seconds: float) -> None:
-    """Sends the spans and events that wait, and blocks for `seconds` at most. A worker runs no atexit function."""
+    """Sends the spans and events that wait, and blocks for `seconds` at most."""
     until = time.monotonic() + seconds
     for thread in begin_flush():
         thread.join(max(until - time.monotonic(), 0))
