@@ -21,6 +21,7 @@ from kafkasup.shared.ipc.pauses import read_pauses
 from kafkasup.shared.ipc.problems import Problem
 from kafkasup.shared.ipc.rundir import RunDir
 from kafkasup.shared.logs import logger
+from kafkasup.worker.app.at_exit import AT_EXIT_S, disown_finalizers, run_at_exit
 from kafkasup.worker.app.breakpoints import pass_over_breakpoints
 from kafkasup.worker.app.deadlines import deadline, show_deadlines_on
 from kafkasup.worker.app.forks import keep_forks_out
@@ -68,6 +69,7 @@ def run_worker(settings: Settings, run_dir: RunDir, slot: int, files: Files, *, 
     board, signals = files.board, Signals(files.dump)
     show_deadlines_on(board)
     keep_forks_out(board)
+    disown_finalizers()
     if not is_successor:
         with deadline("the end of the slot's last process", is_start=True):
             _hold_slot(run_dir, slot)
@@ -113,8 +115,11 @@ def run_worker(settings: Settings, run_dir: RunDir, slot: int, files: Files, *, 
     runtime.core.listeners.append(Announcer(runtime))
     if narrator:
         narrator.listen_to(runtime)
-    code = _Worker(runtime, run_dir, board, signals, is_successor=is_successor).run(plans)
+    worker = _Worker(runtime, run_dir, board, signals, is_successor=is_successor)
+    code = worker.run(plans)
     flush(_time_left(runtime, FLUSH_S))
+    if worker.has_stopped_cleanly:
+        run_at_exit(_time_left(runtime, AT_EXIT_S), code)
     return code
 
 
@@ -165,7 +170,7 @@ class _Worker:
         self._is_successor = is_successor
         topics = runtime.program.routes.terms
         self._memberships = memberships(runtime.settings, run_dir.member_prefix(), runtime.slot, topics)
-        self._is_called = self._has_begun_flush = False
+        self._is_called = self._has_begun_flush = self.has_stopped_cleanly = False
         self._sampler = Sampler(board.show_app_metrics, runtime.problems) if runtime.settings.http else None
         self._looked_at = 0.0
         self._stuck_after_s = max_poll_interval_s(runtime.settings) + runtime.settings.drain_timeout + 10
@@ -215,6 +220,7 @@ class _Worker:
             shutdown.request(0, exit_code=EXIT_DRAIN_MISSED)
         else:
             run_stop_hooks(app._process_stop, context)
+            self.has_stopped_cleanly = True
         last = reporter.publish(is_last=True)
         if shutdown.refusal:
             refused = refusal_report(shutdown.refusal)
