@@ -10,9 +10,11 @@ from kafkasup.shared.clock import Clock
 from kafkasup.shared.config.client_settings import consumer_config, has_static_members, session_timeout_s
 from kafkasup.shared.config.settings import Settings
 from kafkasup.supervisor.commands.advice import Finding
+from kafkasup.supervisor.commands.dlq_marks import marks_topic_of
+from kafkasup.supervisor.commands.dlq_retention import advise_on_letters, advise_on_marks
 from kafkasup.worker.kafka.cluster import Cluster
 from kafkasup.worker.kafka.transactor import fence
-from kafkasup.worker.sink.dead_letter_topics import TIMEOUT_S, create_dead_letter_topic, outcome_of
+from kafkasup.worker.sink.dead_letter_topics import TIMEOUT_S, create_for_letters, outcome_of, settings_of
 
 
 def check_access(settings: Settings, cluster: Cluster, *, has_dead_letters: bool) -> Iterator[Finding]:
@@ -46,16 +48,22 @@ def _dead_letters(cluster: Cluster, target: str, source: str, topic: Any, *, is_
     if _lacks(topic, AclOperation.WRITE):
         cause, remedy = f"This login may not write to the dead-letter topic {target}", "Give it Write on that topic."
     elif not isinstance(topic, KafkaError):
+        yield from advise_on_letters(target, of_letters := settings_of(cluster, target))
+        if of_letters:
+            yield from advise_on_marks(marks := marks_topic_of(target), settings_of(cluster, marks), of_letters)
         return
     elif topic.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
         yield Finding("warning", "access", f"Cannot tell whether {target} takes dead letters: {topic.str()}.")
         return
-    elif refusal := create_dead_letter_topic(cluster, target, source, dry_run=True):
-        cause = f"The dead-letter topic {target} does not exist, and kafkasup cannot create it ({refusal})"
+    elif (creation := create_for_letters(cluster, target, source, dry_run=True)).refusal:
+        cause = f"The dead-letter topic {target} does not exist, and kafkasup cannot create it ({creation.refusal})"
         remedy = "Create it, or give this login Create on it."
     else:
         text = f"The dead-letter topic {target} will be created when it is needed."
         yield Finding("note", "access", f"{text} Kafka cannot say until then whether this login may write to it.")
+        if creation.expires:
+            text = f"This cluster would not let {target} keep dead letters for ever."
+            yield Finding("warning", "retention", f"{text} Create it with the longest retention.ms that is allowed.")
         return
     if is_needed:
         yield Finding("error", "access", f"{cause}, so the first bad record would be held for ever. {remedy}")

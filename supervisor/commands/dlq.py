@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -14,15 +15,20 @@ from kafkasup.shared.api.targets import parse_time
 from kafkasup.shared.config.client_check import check_with_client
 from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.errors import Misconfigured, Trouble
-from kafkasup.shared.ipc.rundir import RunDir
 from kafkasup.shared.logs import printable, set_up_logging, text_of
+from kafkasup.supervisor.commands.dlq_marks import REPLAYED, STARTED, UNKNOWN, Marks
 from kafkasup.supervisor.commands.dlq_replay import replay
-from kafkasup.supervisor.commands.dlq_topics import REPLAYED, STARTED, DeadLetter, DeadLetterTopics
+from kafkasup.supervisor.commands.dlq_topics import DeadLetter, DeadLetterTopics
 from kafkasup.supervisor.commands.places import parse_record
 from kafkasup.supervisor.commands.reach import subscription_of
 from kafkasup.supervisor.commands.tables import print_table
 from kafkasup.worker.app.loader import load_program
 from kafkasup.worker.sink.letter import own_headers
+
+_DOUBTS = {
+    STARTED: "another replay is handling it, or died while it did, so its work may be partly done",
+    UNKNOWN: "it is older than the topic of replay marks keeps them, so it may have been replayed",
+}
 
 
 def _parse_time(flag: str, text: str | None) -> float | None:
@@ -67,7 +73,7 @@ def select(
 
 def list_letters(settings: Settings, selection: Selection, *, as_json: bool) -> None:
     topics = _open(settings)
-    marks = topics.marks()
+    marks = Marks(settings, topics)
     rows = sorted((_summary(each, marks) for each in selection.of(topics)), key=lambda row: row["time"])
     if as_json:
         print(json.dumps(rows, indent=2))
@@ -84,7 +90,7 @@ def list_letters(settings: Settings, selection: Selection, *, as_json: bool) -> 
 
 def show_letters(settings: Settings, selection: Selection) -> None:
     topics = _open(settings)
-    marks, found = topics.marks(), set()
+    marks, found = Marks(settings, topics), set()
     for each in selection.of(topics):
         found.add(each.id)
         message = each.message
@@ -106,36 +112,34 @@ def replay_letters(settings: Settings, selection: Selection, *, dry_run: bool) -
     set_up_logging(settings.log_format, settings.log_level, None)
     program = load_program(settings.of_all_sets())
     check_with_client(settings)
-    run_dir = RunDir(settings.run_dir)
-    if not dry_run and run_dir.prepare_and_lock("replay") is None:
-        raise Trouble(f"Another replay is running from {run_dir.path}. Wait until it has ended.")
     topics = DeadLetterTopics(settings, program.routes)
-    marks = topics.marks()
-    found = {each.mark_key: each.id for each in selection.of(topics)}
-    selection.require_ids(set(found.values()))
-    done = [key for key in found if marks.get(key) == REPLAYED]
-    unknown = [] if selection.ids else [key for key in found if marks.get(key) == STARTED]
-    for key in unknown:
-        print(
-            f"Left out {printable(found[key])}: an earlier replay died while handling it, so its work may be partly "
-            "done. To run it again, name it with --id."
-        )
-    wanted = found.keys() - {*done, *unknown}
+    marks = Marks(settings, topics)
+    found = {each.mark_key: (each.id, marks.state_of(each)) for each in selection.of(topics)}
+    selection.require_ids({name for name, _ in found.values()})
+    done = sum(state == REPLAYED for _, state in found.values())
+    wanted = {}
+    for key, (name, state) in found.items():
+        if state in _DOUBTS and not selection.ids:
+            print(f"Left out {printable(name)}: {_DOUBTS[state]}. To run it anyway, name it with --id.")
+        elif state != REPLAYED:
+            wanted[key] = name
     if dry_run:
-        print(*(f"Would replay {printable(found[key])}.\n" for key in found if key in wanted), sep="", end="")
-        print(f"Would replay {len(wanted)}; {len(done)} were replayed before.")
+        print(*(f"Would replay {printable(name)}.\n" for name in wanted.values()), sep="", end="")
+        print(f"Would replay {len(wanted)}; {done} were replayed before.")
         return True
-    ran = failed = 0
-    with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True)) as progress:
+    ran = taken = failed = 0
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    with closing(marks), Progress(*columns, console=Console(stderr=True)) as progress:
         task = progress.add_task("Replaying", total=len(wanted))
         letters = (each for each in topics.letters() if each.mark_key in wanted)
         if wanted:  # Or the app's hooks would run for nothing.
-            for each, error in replay(settings, program, topics, letters):
+            for each, has_run, error in replay(settings, program, topics.cluster, marks, letters):
                 progress.advance(task)
-                ran, failed = ran + 1, failed + (error is not None)
+                ran, taken, failed = ran + has_run, taken + (not has_run), failed + (error is not None)
                 if error is not None:
                     print(printable(f"{each.id} failed again, with {type(error).__name__}: {error}"))
-    print(f"Replayed {ran - failed}; {failed} failed; {len(done)} were replayed before.")
+    others = f" Another replay took {taken}." if taken else ""
+    print(f"Replayed {ran - failed}; {failed} failed; {done} were replayed before.{others}")
     return not failed
 
 
@@ -145,12 +149,12 @@ def _open(settings: Settings) -> DeadLetterTopics:
     return DeadLetterTopics(settings, subscription_of(settings))
 
 
-def _summary(each: DeadLetter, marks: dict[bytes, str]) -> dict[str, Any]:
+def _summary(each: DeadLetter, marks: Marks) -> dict[str, Any]:
     written = datetime.fromtimestamp(each.message.timestamp()[1] / 1000).astimezone()
     return {
         "id": each.id,
         "time": written.isoformat(timespec="milliseconds"),
-        "state": marks.get(each.mark_key, "new"),
+        "state": marks.state_of(each),
         "key": text_of(each.message.key()),
         "attempts": each.letter.attempts,
         "error": each.letter.failure.kind,

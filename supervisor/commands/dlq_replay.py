@@ -1,67 +1,134 @@
 """Runs the app's handlers on dead letters, one at a time and outside the live order."""
 
+import time
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
+from typing import NamedTuple
 
 from kafkasup.shared.api.context import Context
 from kafkasup.shared.api.interceptors import DROP
+from kafkasup.shared.api.outputs import Output
 from kafkasup.shared.api.record import Batch, Record
 from kafkasup.shared.api.store import Assignment
 from kafkasup.shared.clock import Clock
 from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.errors import Trouble
 from kafkasup.shared.logs import IN_RECORD, Place
-from kafkasup.supervisor.commands.dlq_topics import FAILED, REPLAYED, STARTED, DeadLetter, DeadLetterTopics
+from kafkasup.supervisor.commands.dlq_marks import FAILED, REPLAYED, Marks
+from kafkasup.supervisor.commands.dlq_pace import Pace
+from kafkasup.supervisor.commands.dlq_topics import DeadLetter
 from kafkasup.worker.app.errors import refuse_unrun
 from kafkasup.worker.app.loader import Program
+from kafkasup.worker.kafka.cluster import Cluster
 from kafkasup.worker.kafka.destinations import Destinations
-from kafkasup.worker.kafka.writer import Writer
+from kafkasup.worker.kafka.member import MemberBroken
+from kafkasup.worker.kafka.transactor import Transactor
+from kafkasup.worker.kafka.writer import IsWanted, Writer, is_refused, refusal_of
 from kafkasup.worker.run.hooks import all_hooks, new_runner
 from kafkasup.worker.run.pipeline import bind_handlers
 from kafkasup.worker.sink.letter import own_headers
 from kafkasup.worker.telemetry.setup import flushed, instrument
 
+_PATIENCE_S = 30
+
+
+class Outcome(NamedTuple):
+    letter: DeadLetter
+    has_run: bool
+    """If not, another replay has taken it."""
+    failure: BaseException | None = None
+
 
 def replay(
-    settings: Settings, program: Program, topics: DeadLetterTopics, letters: Iterable[DeadLetter]
-) -> Iterator[tuple[DeadLetter, BaseException | None]]:
-    """Gives each letter with what its handler raised. The app's hooks run before and after."""
-    context, destinations = Context(), Destinations(settings, topics.cluster.describe_destinations, Clock())
-    writer = Writer(settings, topics.cluster.producer, destinations)
+    settings: Settings, program: Program, cluster: Cluster, marks: Marks, letters: Iterable[DeadLetter]
+) -> Iterator[Outcome]:
+    """The app's hooks run before and after."""
+    context, destinations = Context(), Destinations(settings, cluster.describe_destinations, Clock())
+    writer, transactor, pace = Writer(settings, cluster.producer, destinations), None, Pace(settings)
     context._destinations, context._deliver = destinations, writer.deliver
-    with flushed(), closing(writer), closing(new_runner()) as runner, all_hooks(program, context, runner):
+    marks.on_start = pace.started
+    with flushed(), closing(writer), closing(new_runner()) as runner, ExitStack() as stack:
+        if settings.exactly_once:
+            own = Writer(settings, cluster.producer, destinations, f"{settings.group}-replay-{marks.replay_id}")
+            transactor = stack.enter_context(closing(Transactor(own, Clock())))
+            if error := transactor.connect(_for_a_while()):
+                raise Trouble(f"Nothing was replayed, because a transaction could not be started: {error.str()}.")
+        stack.enter_context(all_hooks(program, context, runner))
         instrument(program, settings)
         calls = bind_handlers(program, context, runner)
         for each in letters:
-            origin, message = each.letter, each.message
-            record = Record(
-                topic=origin.topic,
-                partition=origin.partition,
-                offset=origin.offset,
-                key=message.key(),
-                value=message.value(),
-                headers=own_headers(message.headers()),
-                timestamp=origin.timestamp,
-            )
+            # First, so that a replay which dies in this record neither repeats it unasked nor dies there again.
+            if not _take_in_turn(each, marks, pace):
+                yield Outcome(each, has_run=False)
+                continue
+            origin, record = each.letter, _record_of(each)
             route = program.routes.route_of(record._message)
             context._assignment = Assignment(
                 group=origin.group, topic=origin.topic, partition=origin.partition, topic_id=0, token=None
             )
-            # First, so that a replay which dies in this record neither repeats it unasked nor dies there again.
-            topics.mark(each, STARTED)
             failure: BaseException | None = None
-            context._outputs = []
+            outputs: list[Output] = []
+            context._outputs = outputs
             IN_RECORD.set(Place(origin.topic, origin.partition, origin.offset, origin.offset))
             try:
                 refuse_unrun(result := calls[route](Batch([record]) if program.handlers[route].batch_size else record))
+                context._outputs = None
                 if result is DROP:
                     failure = Trouble("An interceptor dropped it, so its handler did not run.")
-                writer.deliver(context._outputs)
+                elif transactor is not None and outputs:
+                    _commit(transactor, outputs, marks.as_output(each, REPLAYED))
+                else:
+                    writer.deliver(outputs)
             except KeyboardInterrupt:
                 raise
-            except BaseException as error:
-                failure = error
+            except MemberBroken as doubt:
+                raise Trouble(f"The replay stopped at {each.id}. {doubt}. kafkasup dlq list will show.") from None
+            except BaseException as raised:
+                failure = raised
             context._outputs = None
             IN_RECORD.set(None)
-            topics.mark(each, REPLAYED if failure is None else FAILED)
-            yield each, failure
+            if failure is not None or transactor is None or not outputs:
+                marks.write(each, REPLAYED if failure is None else FAILED)
+            yield Outcome(each, True, failure)
+
+
+def _take_in_turn(letter: DeadLetter, marks: Marks, pace: Pace) -> bool:
+    """If another replay has it, this waits for the outcome. The next letter may be of the same key."""
+    which = letter.letter.topic, letter.letter.partition
+    while not marks.is_taken(letter):
+        if (wait_s := pace.due(which) - time.monotonic()) > 0:
+            time.sleep(wait_s)
+        elif marks.take(letter):
+            pace.started(which, time.monotonic())
+            return True
+    marks.wait_for_outcome(letter)
+    return False
+
+
+def _record_of(letter: DeadLetter) -> Record:
+    origin, message = letter.letter, letter.message
+    return Record(
+        topic=origin.topic,
+        partition=origin.partition,
+        offset=origin.offset,
+        key=message.key(),
+        value=message.value(),
+        headers=own_headers(message.headers()),
+        timestamp=origin.timestamp,
+    )
+
+
+def _commit(transactor: Transactor, outputs: list[Output], mark: Output) -> None:
+    """After SendError or Trouble no reader sees any of them. After MemberBroken that is not known."""
+    is_wanted = _for_a_while()
+    while error := transactor.commit([*outputs, mark], {}, b"", is_wanted):
+        if refused := list(filter(is_refused, outputs)):
+            raise refusal_of(refused[0])
+        if not is_wanted():
+            raise Trouble(f"The broker has not taken its outputs in {_PATIENCE_S} s: {error.str()}.")
+        time.sleep(0.1)
+
+
+def _for_a_while() -> IsWanted:
+    until = time.monotonic() + _PATIENCE_S
+    return lambda: time.monotonic() < until

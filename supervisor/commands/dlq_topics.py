@@ -1,28 +1,19 @@
-"""Reads a group's dead letters, and keeps the marks that say which have been replayed. For `kafkasup dlq`."""
+"""Reads a group's dead letters. For `kafkasup dlq`."""
 
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException, Producer
+from confluent_kafka import KafkaError
 
 from kafkasup.shared.config.settings import Settings
-from kafkasup.shared.errors import Trouble
 from kafkasup.supervisor.commands.dlq_letter import Letter, read_letter
 from kafkasup.supervisor.commands.reach import bounds_of, reach
 from kafkasup.supervisor.commands.reader import read, unreadable
 from kafkasup.worker.app.routes import Subscription
 from kafkasup.worker.core.partition import PartitionId
 from kafkasup.worker.kafka.cluster import Topic
-from kafkasup.worker.sink.dead_letter_topics import create_like
-
-STARTED, REPLAYED, FAILED = "interrupted", "replayed", "failed"
-"""A letter's state, by its last mark. One that was started and has no later mark was interrupted."""
-
-
-def marks_topic_of(dead_letter_topic: str) -> str:
-    return f"{dead_letter_topic}-replays"
 
 
 @dataclass(frozen=True)
@@ -49,16 +40,15 @@ class DeadLetterTopics:
         self._settings = settings
         self.cluster = reach(settings, subscription)
         self._sources = self.cluster.wanted
-        self._names = sorted({settings.dead_letter_topic_of(topic) for topic in self._sources})
+        self.names = sorted({settings.dead_letter_topic_of(topic) for topic in self._sources})
         self._ends: dict[str, dict[PartitionId, range]] = {}
-        self._producer: Producer | None = None
         self.unreadable = 0
         """Records in the dead-letter topics that do not say where they came from."""
 
     def letters(self) -> Iterator[DeadLetter]:
         """This group's, each once, up to where the topics ended at the first call."""
         seen, self.unreadable = set(), 0
-        for message in (message for name in self._names for message in self._read(name)):
+        for message in (message for name in self.names for message in self._read(name)):
             letter = read_letter(message.headers())
             self.unreadable += letter is None
             if letter is not None and letter.group == self._settings.group and letter.topic in self._sources:
@@ -67,35 +57,7 @@ class DeadLetterTopics:
                     seen.add(found.mark_key)
                     yield found
 
-    def marks(self) -> dict[bytes, str]:
-        """The state of each letter that has one, by its `mark_key`."""
-        messages = (message for name in self._names for message in self._read(marks_topic_of(name)))
-        return {message.key(): json.loads(message.value())["state"] for message in messages if message.value()}
-
-    def mark(self, letter: DeadLetter, state: str) -> None:
-        """Returns once the broker has it."""
-        topic = marks_topic_of(letter.message.topic())
-        if self._producer is None:
-            self._producer = self.cluster.producer_of_letters()
-        if not self._ends.get(topic):
-            # If that is refused the write below fails, and says so.
-            create_like(self.cluster, topic, letter.letter.topic, "compact", 1, dry_run=False)
-            self._ends[topic] = {(topic, 0): range(0)}
-        errors: list[KafkaError | None] = []
-        value = json.dumps({"version": 1, "state": state}).encode()
-        try:
-            self._producer.produce(topic, value, letter.mark_key, on_delivery=lambda error, _: errors.append(error))
-            self._producer.flush()
-        except KafkaException as error:
-            errors.append(error.args[0])
-        if errors[0] is not None:
-            raise Trouble(
-                f"The replay stopped {'before' if state == STARTED else 'after'} running {letter.id}, because it "
-                f"cannot record its progress in topic {topic}: {errors[0].str()}. "
-                "This login needs Write on that topic. If it is missing, create it with cleanup.policy=compact."
-            )
-
-    def _spans(self, name: str) -> dict[PartitionId, range]:
+    def spans(self, name: str) -> dict[PartitionId, range]:
         """Empty if there is no such topic."""
         topic = self.cluster.describe([name])[name]
         if not isinstance(topic, Topic):
@@ -107,5 +69,5 @@ class DeadLetterTopics:
 
     def _read(self, topic: str) -> Iterator[Any]:
         if topic not in self._ends:
-            self._ends[topic] = self._spans(topic)
+            self._ends[topic] = self.spans(topic)
         return read(self._settings, self._ends[topic])

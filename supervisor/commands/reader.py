@@ -19,13 +19,17 @@ FOR_EVER = 2**62
 _PATIENCE_S = 15
 
 
+def new_reader(settings: Settings) -> Consumer:
+    config = {"logger": client_log("kafka"), "auto.offset.reset": "earliest"}
+    return Consumer(consumer_config(settings) | config | login_config(settings))
+
+
 def read(settings: Settings, spans: Mapping[PartitionId, range]) -> Iterator[Any]:
     """The records at these offsets. Raises Trouble."""
     if not (ends := {which: span.stop for which, span in spans.items() if span}):
         return
     follows = FOR_EVER in ends.values()
-    config = {"logger": client_log("kafka"), "auto.offset.reset": "earliest"}
-    consumer: Any = Consumer(consumer_config(settings) | config | login_config(settings))
+    consumer: Any = new_reader(settings)
     try:
         consumer.assign([TopicPartition(*which, spans[which].start) for which in ends])
         while ends:

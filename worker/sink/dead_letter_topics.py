@@ -1,7 +1,9 @@
-"""Creates the topic for dead letters, as durable as the topic that it serves."""
+"""Creates the topics for dead letters and replay marks: as durable as the topic that they serve, and with no expiry."""
 
+import math
+from collections.abc import Mapping
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import ConfigResource, ConfigSource, NewTopic  # type: ignore[attr-defined]
@@ -12,36 +14,82 @@ from kafkasup.worker.kafka.cluster import Cluster
 _HEADROOM_BYTES = 65536
 """For the headers that a dead letter adds to its record."""
 TIMEOUT_S = 5
+_DAY_MS = 86_400_000
+_FOR_EVER = {"retention.ms": "-1", "retention.bytes": "-1"}
+_NOT_ALLOWED = KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG, KafkaError.INVALID_REQUEST
+"""How clusters refuse a topic for its settings."""
 
 
-def create_dead_letter_topic(cluster: Cluster, name: str, source: str, *, dry_run: bool = False) -> str:
-    """See `create_like`. A compacted topic would keep only the last letter of each key, and refuse those with none."""
-    return create_like(cluster, name, source, "delete", cluster.topics[source].partitions, dry_run=dry_run)
+class Creation(NamedTuple):
+    refusal: str = ""
+    """Why the topic could not be created. Empty if it was, or exists."""
+    expires: bool = False
+    """The cluster would not let it keep its records for ever."""
 
 
-def create_like(cluster: Cluster, name: str, source: str, cleanup: str, partitions: int, *, dry_run: bool) -> str:
-    """Returns why it could not be created. That is empty if it was, or exists. Blocks for up to 12 s."""
-    if cluster.is_embedded or cluster.is_dry_run:
-        return ""
-    of_source, replicas, admin = _config_of(cluster, source), cluster.topics[source].replicas, cluster.admin
-    config = {"cleanup.policy": cleanup}
+def create_dead_letter_topic(cluster: Cluster, name: str, source: str) -> str:
+    """Blocks. Returns why it could not be created. That is empty if it was, or exists."""
+    return create_for_letters(cluster, name, source, dry_run=False).refusal
+
+
+def create_for_letters(cluster: Cluster, name: str, source: str, *, dry_run: bool) -> Creation:
+    """A compacted topic would keep only the last letter of each key, and refuse those with none."""
+    return _create(cluster, name, source, cluster.topics[source].partitions, may_compact=False, dry_run=dry_run)
+
+
+def create_for_marks(cluster: Cluster, name: str, source: str) -> Creation:
+    """Where nothing may be compacted, it gets the retention that the letters got."""
+    return _create(cluster, name, source, 1, may_compact=True, dry_run=False)
+
+
+def settings_of(cluster: Cluster, topic: str) -> dict[str, str]:
+    """Empty if the broker does not tell, as when the login has no DescribeConfigs."""
+    return {name: entry.value for name, entry in _entries_of(cluster, topic).items() if entry.value is not None}
+
+
+def retention_of(settings: Mapping[str, str], unit: str) -> float:
+    """In "ms", or in "bytes" for each partition. Infinite if there is no limit, or none is known."""
+    limit = int(settings.get(f"retention.{unit}", -1))
+    return limit if limit >= 0 and "delete" in settings.get("cleanup.policy", "delete") else math.inf
+
+
+def _create(cluster: Cluster, name: str, source: str, partitions: int, *, may_compact: bool, dry_run: bool) -> Creation:
+    if cluster.is_embedded:
+        return Creation()
+    of_source, replicas, admin = _entries_of(cluster, source), cluster.topics[source].replicas, cluster.admin
+    config = {"cleanup.policy": "delete"}
     # Only what the source has of its own. The broker's default reaches the new topic by itself.
     entry = of_source.get("min.insync.replicas")
     if entry is not None and ConfigSource(entry.source) == ConfigSource.DYNAMIC_TOPIC_CONFIG:
         config[entry.name] = entry.value
     if "max.message.bytes" in of_source:
         config["max.message.bytes"] = str(min(int(of_source["max.message.bytes"].value) + _HEADROOM_BYTES, 2**31 - 1))
-    wanted = NewTopic(name, partitions, replicas, config=config)
-    (asked,) = admin.create_topics([wanted], request_timeout=TIMEOUT_S, validate_only=dry_run).values()
-    if isinstance(error := outcome_of(asked), KafkaError):
-        return "" if error.code() == KafkaError.TOPIC_ALREADY_EXISTS else error.str().rstrip(".")
+    lasting = [{"cleanup.policy": "compact"}] * may_compact + [_FOR_EVER]
+    for retention in (*lasting, *_lesser_retentions(of_source)):
+        wanted = NewTopic(name, partitions, replicas, config=config | retention)
+        (asked,) = admin.create_topics([wanted], request_timeout=TIMEOUT_S, validate_only=dry_run).values()
+        if not (isinstance(error := outcome_of(asked), KafkaError) and error.code() in _NOT_ALLOWED):
+            break
+    if isinstance(error, KafkaError):
+        return Creation("" if error.code() == KafkaError.TOPIC_ALREADY_EXISTS else error.str().rstrip("."))
     if not dry_run:
         logger.info("Created topic {}, with replication factor {}.", name, replicas)
-    return ""
+        if retention not in lasting:
+            logger.warning("The cluster does not let {} keep its records for ever. kafkasup check says more.", name)
+    return Creation(expires=retention not in lasting)
 
 
-def _config_of(cluster: Cluster, topic: str) -> dict[str, Any]:
-    """Empty if the broker does not tell, as when the login has no DescribeConfigs."""
+def _lesser_retentions(of_source: Mapping[str, Any]) -> list[dict[str, str]]:
+    """The longest first. A cluster does not tell what it would allow, but it has allowed what the source has."""
+    times_ms = {days * _DAY_MS for days in (365, 90, 30)}
+    if (entry := of_source.get("retention.ms")) is not None and int(entry.value) > 7 * _DAY_MS:
+        times_ms.add(int(entry.value))
+    return [*({"retention.ms": str(each)} for each in (-1, *sorted(times_ms, reverse=True))), {}]
+
+
+def _entries_of(cluster: Cluster, topic: str) -> dict[str, Any]:
+    if cluster.is_embedded:
+        return {}
     admin = cluster.admin
     (asked,) = admin.describe_configs([ConfigResource("topic", topic)], request_timeout=TIMEOUT_S).values()
     return {} if isinstance(config := outcome_of(asked), KafkaError) else dict(config)
