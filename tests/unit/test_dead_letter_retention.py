@@ -16,7 +16,7 @@ DAY_MS = 86_400_000
 class Strict:
     """A cluster whose one topic keeps records for `source_days`."""
 
-    is_embedded = False
+    is_embedded = is_dry_run = False
 
     def __init__(self, allows, source_days=7, refusal=KafkaError.POLICY_VIOLATION):
         self.admin, self.topics, self.tried, self.made = self, {"orders": Topic(0, 3, frozenset(), 1)}, 0, None

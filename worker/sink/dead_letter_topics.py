@@ -54,7 +54,7 @@ def retention_of(settings: Mapping[str, str], unit: str) -> float:
 
 
 def _create(cluster: Cluster, name: str, source: str, partitions: int, *, may_compact: bool, dry_run: bool) -> Creation:
-    if cluster.is_embedded:
+    if cluster.is_embedded or cluster.is_dry_run:
         return Creation()
     of_source, replicas, admin = _entries_of(cluster, source), cluster.topics[source].replicas, cluster.admin
     config = {"cleanup.policy": "delete"}
