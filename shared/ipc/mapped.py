@@ -1,5 +1,6 @@
 """Memory that other processes can read. A store costs no system call and survives `kill -9`."""
 
+import ctypes
 import errno
 import mmap
 import os
@@ -13,6 +14,11 @@ from kafkasup.shared.ipc.rundir import boot_id, discard
 
 FIRST_WORD = 2
 """Words 0 and 1 hold the format's stamp and the boot id."""
+
+_MAP_FIXED = 0x10
+_mmap = ctypes.CDLL(None, use_errno=True).mmap
+_mmap.restype = ctypes.c_void_p
+_mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64
 
 
 class MappedWords:
@@ -52,11 +58,17 @@ class MappedWords:
 
 
 def map_words(descriptor: int, count: int) -> memoryview:
-    """Extends the file to `count` words. Raises OSError."""
+    """Extends the file to `count` words. They need no open descriptor. Raises OSError."""
     # Real zeros: a sparse file on a full disk would kill us with SIGBUS at some later store.
     while (size := os.fstat(descriptor).st_size) < 8 * count:
         os.pwrite(descriptor, bytes(8 * count - size), size)
-    return memoryview(mmap.mmap(descriptor, 8 * count)).cast("q")
+    # Before Python 3.13 a mapped file keeps a descriptor, and there is a file for each partition. So Python maps plain
+    # memory, which it unmaps in the end, and the file is put in its place.
+    memory, access = mmap.mmap(-1, 8 * count), mmap.PROT_READ | mmap.PROT_WRITE
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    if _mmap(address, len(memory), access, mmap.MAP_SHARED | _MAP_FIXED, descriptor, 0) != address:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return memoryview(memory).cast("q")
 
 
 def read_words(path: Path, stamp: int, header: int) -> list[int] | None:

@@ -76,6 +76,9 @@ def _findings(settings: Settings) -> Iterator[Finding]:
         try:
             cluster = reach(own, program.routes)
             counts = {name: topic.partitions for name, topic in cluster.existing().items()}
+            if shortage := cluster.shortage_of_files():
+                level, subject = ("error", "start") if shortage.is_certain else ("warning", "files")
+                yield Finding(level, subject, shortage.text)
             ends = {each.settings_under(own).on_failure for each in handlers}
             yield from check_access(own, cluster, has_dead_letters="dead-letter" in ends)
             with closing(Group(own, cluster)) as group:

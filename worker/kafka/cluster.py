@@ -23,6 +23,7 @@ from kafkasup.worker.kafka.log_bounds import Logs
 from kafkasup.worker.kafka.login import explain_refusal, is_refusal, what_to_check
 from kafkasup.worker.kafka.member import Listener, Member, SoleReader
 from kafkasup.worker.kafka.no_producer import NoProducer
+from kafkasup.worker.kafka.open_files import Shortage, hard_limit, shortage_of
 from kafkasup.worker.kafka.owners import Owners, unowned
 from kafkasup.worker.problems import Problems
 from kafkasup.worker.shutdown import Shutdown
@@ -104,6 +105,9 @@ class Cluster:
         while not shutdown.requested:
             try:
                 self.look()
+                # Never later: a worker that runs shows that it has enough.
+                if not self.has_looked and (shortage := self.shortage_of_files()) and shortage.is_certain:
+                    raise Misconfigured(shortage.text)
             except Misconfigured as refusal:
                 shutdown.refuse(refusal, self._settings.drain_timeout)
             self.has_looked = True
@@ -116,6 +120,10 @@ class Cluster:
 
     def partitions(self) -> list[PartitionId]:
         return [(name, number) for name, topic in self.existing().items() for number in range(topic.partitions)]
+
+    def shortage_of_files(self) -> Shortage | None:
+        """For a worker, with the brokers and partitions that are known by now."""
+        return shortage_of(self._settings, len(self.partitions()), max(len(self._admin.brokers), 1), hard_limit())
 
     def describe(self, topics: Collection[str]) -> dict[str, Topic | KafkaError]:
         """Asks the cluster now. Where there are several brokers, the silence of one is not taken for an answer."""
