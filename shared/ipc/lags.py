@@ -14,7 +14,7 @@ class Lag(msgspec.Struct, frozen=True):
     end: int
     """Of what can be read."""
     start: int | None = None
-    """Where auto.offset.reset leads, if there is no commit or the log no longer has its offset."""
+    """Where a worker would start, if there is no commit or the log no longer has its offset."""
     withheld: int = 0
     """How many offsets lie past `end`, behind an open transaction."""
 

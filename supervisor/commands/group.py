@@ -1,8 +1,8 @@
 """A consumer group as a command sees it: from outside, without joining."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
@@ -14,6 +14,7 @@ from kafkasup.shared.logs import client_log
 from kafkasup.worker.app.routes import Subscription
 from kafkasup.worker.core.metadata import moved_to
 from kafkasup.worker.core.partition import PartitionId
+from kafkasup.worker.kafka.added_partitions import is_added
 from kafkasup.worker.kafka.admin import TIMEOUT_S, is_silence
 from kafkasup.worker.kafka.cluster import Cluster, Topic
 from kafkasup.worker.kafka.log_bounds import Bounds
@@ -82,7 +83,9 @@ class Group:
             for each, log in bounds.items()
             if (at := committed[each]) is None or not log.first <= at <= log.end
         }
-        starts = self._cluster.logs.fallbacks(gone)
+        counts = self._first_counts(uncommitted := [each for each in gone if committed[each] is None])
+        added = {each: gone[each].first for each in uncommitted if is_added(each[1], counts[each[0]])}
+        starts = {**self._cluster.logs.fallbacks(gone), **added}
         return [
             Lag(*which, committed[which], log.readable_end, starts.get(which), log.end - log.readable_end)
             for which, log in sorted(bounds.items())
@@ -110,9 +113,18 @@ class Group:
 
     def move(self, offsets: Mapping[PartitionId, int], bounds: Mapping[PartitionId, Bounds]) -> None:
         """The broker refuses this while the group has members."""
-        topics = self._cluster.topics
-        moved = {each: moved_to(at, topics[each[0]].id, bounds[each].epoch) for each, at in offsets.items()}
+        topics, counts = self._cluster.topics, self._first_counts(offsets)
+        moved = {
+            each: replace(moved_to(at, topics[each[0]].id, bounds[each].epoch), first_count=counts[each[0]])
+            for each, at in offsets.items()
+        }
         try:
             self._consumer.commit(offsets=listed(moved), asynchronous=False)
         except KafkaException as error:
             raise Trouble(f"The broker refused the new offsets: {error.args[0].str()}. Has a member joined?") from None
+
+    def _first_counts(self, partitions: Iterable[PartitionId]) -> dict[str, int]:
+        now = {topic: self._cluster.topics[topic].partitions for topic, _ in partitions}
+        if len(counts := self._cluster.logs.first_counts(now)) < len(now):
+            raise Trouble(f"Cannot read the offsets of group {self._name}: its coordinator does not answer.")
+        return counts

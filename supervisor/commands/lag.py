@@ -39,7 +39,7 @@ def print_lag(settings: Settings, *, as_json: bool) -> None:
     total = sum(each.records or 0 for each in lags.values())
     print(f"Group {printable(settings.group)} lags by {total:,} on {len(rows)} partitions.")
     if by_policy := sum(each.start is not None for each in lags.values()):
-        print(f"{by_policy} of them have no offset to go on from, and count from where auto.offset.reset would start.")
+        print(f"{by_policy} of them have no offset to go on from, and count from where a worker would start.")
     if unknown := sum(row["lag"] is None for row in rows):
         print(f"That leaves out {unknown} with no leader, or with nowhere to start.")
     if unread := [label(which) for which in cluster.partitions() if owners and which not in owners]:

@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -22,9 +23,12 @@ from kafkasup.shared.config.client_settings import consumer_config, reset_policy
 from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.logs import client_log
 from kafkasup.worker.core.partition import PartitionId
+from kafkasup.worker.kafka.added_partitions import first_count
 from kafkasup.worker.kafka.admin import TIMEOUT_S, Admin
+from kafkasup.worker.kafka.member import last_commits
 
 _BEYOND_ANY_LOG = 2**62
+_SKIP_NOTHING = "earliest", "error"
 
 
 class Bounds(NamedTuple):
@@ -93,6 +97,17 @@ class Logs:
         target = parse_target(datetime.now(UTC) - policy if isinstance(policy, timedelta) else policy)
         return self.offsets_of(dict.fromkeys(bounds, target), bounds)
 
+    def first_counts(self, counts: Mapping[str, int]) -> dict[str, int]:
+        """For topics that have so many partitions now: see `first_count`. It is 0 unless `fallbacks` can skip."""
+        if not counts or self._settings.start_alone is not None or reset_policy(self._settings) in _SKIP_NOTHING:
+            return dict.fromkeys(counts, 0)
+        asked = {topic: [(topic, number) for number in range(count)] for topic, count in counts.items()}
+        # The caller's own consumer would wait until no member at all had a transaction open.
+        with closing(self._new_consumer({"isolation.level": "read_uncommitted"})) as consumer:
+            found = last_commits(consumer, [each for own in asked.values() for each in own], TIMEOUT_S)
+        whole = {topic: own for topic, own in asked.items() if found.keys() >= set(own)}
+        return {topic: first_count([found[each] for each in own]) for topic, own in whole.items()}
+
     def epoch_ends(self, epochs: Mapping[PartitionId, int]) -> dict[PartitionId, int | None]:
         """The offset at which each of these leader epochs ends in today's log, or None if the broker cannot tell.
 
@@ -101,8 +116,7 @@ class Logs:
         """
         if not epochs:
             return {}
-        own = {"logger": client_log("kafka"), "log_level": 0, "error_cb": lambda _: None}
-        consumer = Consumer(consumer_config(self._settings) | self._admin.login | self._admin.bootstrap | own)
+        consumer = self._new_consumer({})
         ends: dict[PartitionId, int | None] = {}
         unasked, deadline = dict(epochs), time.monotonic() + TIMEOUT_S
         try:
@@ -117,6 +131,11 @@ class Logs:
         finally:
             consumer.close()
         return ends
+
+    def _new_consumer(self, config: dict[str, Any]) -> Consumer:
+        """For one question. It never joins the group."""
+        own = {"logger": client_log("kafka"), "log_level": 0, "error_cb": lambda _: None, **config}
+        return Consumer(consumer_config(self._settings) | self._admin.login | self._admin.bootstrap | own)
 
     def _ask(
         self, partitions: list[PartitionId], spec: Any, isolation: IsolationLevel

@@ -117,11 +117,7 @@ class Member:
 
     def committed(self, partitions: Iterable[PartitionId], timeout_s: float) -> dict[PartitionId, Stored]:
         """Those with no answer are left out."""
-        try:
-            answers = self._consumer.committed([TopicPartition(*each) for each in partitions], timeout_s)
-        except KafkaException:
-            return {}
-        return {(each.topic, each.partition): _stored(each) for each in answers if each.error is None}
+        return last_commits(self._consumer, partitions, timeout_s)
 
     def commit(self, offsets: Offsets) -> CommitErrors:
         """Blocks, with no timeout of its own."""
@@ -206,6 +202,15 @@ class SoleReader(Member):
 
     def group_metadata(self) -> bytes | None:
         return bytes(self._consumer.consumer_group_metadata())
+
+
+def last_commits(consumer: Consumer, partitions: Iterable[PartitionId], timeout_s: float) -> dict[PartitionId, Stored]:
+    """Those with no answer are left out."""
+    try:
+        answers = consumer.committed([TopicPartition(*each) for each in partitions], timeout_s)
+    except KafkaException:
+        return {}
+    return {(each.topic, each.partition): _stored(each) for each in answers if each.error is None}
 
 
 def _ids(partitions: list[TopicPartition]) -> list[PartitionId]:

@@ -21,6 +21,7 @@ from kafkasup.worker.core.metadata import MOVED, moved_to, new_token
 from kafkasup.worker.core.partition import Owner, Partition, PartitionId, label
 from kafkasup.worker.core.progress import Progress
 from kafkasup.worker.core.queue import Queue
+from kafkasup.worker.kafka.added_partitions import is_added
 from kafkasup.worker.kafka.member import Member, Stored
 from kafkasup.worker.runtime import Runtime
 from kafkasup.worker.source.feed import Feed
@@ -37,7 +38,10 @@ def epoch_to_check(stored: Stored, topic_id: int, epoch: int | None) -> int | No
 class Claim:
     """Call its methods in the order in which they stand."""
 
-    def __init__(self, runtime: Runtime, which: PartitionId, topic_id: int, stored: Stored, log: Log) -> None:
+    def __init__(
+        self, runtime: Runtime, which: PartitionId, topic_id: int, stored: Stored, log: Log, first_count: int = 0
+    ) -> None:
+        """`first_count` matters only if there is no commit. See `added_partitions`."""
         offset, _, commit = stored
         if commit is not None and not topic_ids.is_same_cluster(commit.topic_id, topic_id):
             commit = None  # Copied from another cluster, as MirrorMaker does. Only the offset holds here.
@@ -58,6 +62,9 @@ class Claim:
         self._is_remade = commit is not None and not topic_ids.is_same_topic(commit.topic_id, topic_id)
         self._suspects = commit.suspects if commit and not self._is_remade else ()
         self._attempts = commit.attempts if commit and not self._is_remade else ()
+        inherited_count = commit.first_count if commit and not self._is_remade else 0
+        self._first_count = first_count if offset is None else inherited_count
+        self._is_added = offset is None and is_added(which[1], first_count)
         self._is_moved = commit is not None and commit.token == MOVED and not self._is_remade
         told = runtime.disk.instruction(which)
         self._instruction = told if told is not None and told.takes_a_claim else None
@@ -102,7 +109,8 @@ class Claim:
 
     def settle(self) -> bool:
         """False, with a report, if there is nowhere to start."""
-        start = starting_point(self._stored, self.log._replace(cut=self._cut), remade=self._is_remade)
+        log = self.log._replace(cut=self._cut, fallback=self.log.first if self._is_added else self.log.fallback)
+        start = starting_point(self._stored, log, remade=self._is_remade)
         if start.progress is None:
             text = (
                 f"{label(self.which)} is not read: {start.reset}, and auto.offset.reset is none. "
@@ -119,8 +127,8 @@ class Claim:
         if not (self._stores and self._stores[0].keeps_offsets) or self._in_store == position:
             return
         # We may have been frozen and replaced since we chose. A commit proves otherwise, and outlives a crash.
-        moved = {self.which: moved_to(position, self._assignment.topic_id, self.log.epoch)}
-        if self._in_store is not None and (errors := member.commit(moved)):
+        moved = replace(moved_to(position, self._assignment.topic_id, self.log.epoch), first_count=self._first_count)
+        if self._in_store is not None and (errors := member.commit({self.which: moved})):
             raise Fenced(f"The group refused a commit: {errors[self.which].str()}")
         with deadline("a store's move"):
             self._stores[0].move(self._assignment, position)
@@ -151,6 +159,7 @@ class Claim:
             attempts=AttemptsTable(journal.grow_attempts, attempts),
             position=position,
             epoch=self.log.epoch,
+            first_count=self._first_count,
             assignment=self._assignment if self._stores else None,
             histories=self._histories(attempts, end, refused),
         )

@@ -9,7 +9,7 @@ from kafkasup.worker.core.partition import Owner, PartitionId, label
 from kafkasup.worker.core.queue import Queue
 from kafkasup.worker.kafka.cluster import Topic
 from kafkasup.worker.kafka.log_bounds import Bounds
-from kafkasup.worker.kafka.member import Member
+from kafkasup.worker.kafka.member import Member, Stored
 from kafkasup.worker.runtime import Runtime
 from kafkasup.worker.source.claim import Claim, epoch_to_check
 from kafkasup.worker.source.feed import Feed
@@ -41,8 +41,8 @@ class Claims:
         claimed = self._claim()
         for feed in claimed:
             del self.wanted[feed.partition.id]
-        if starts := sorted((feed.partition.id, feed.partition.position) for feed in claimed):
-            logger.info("Took over {}.", ", ".join(f"{label(which)}@{position}" for which, position in starts))
+        if claimed:
+            logger.info("Took over {}.", _starts(claimed))
         now = self._now()
         # As long a rest as the try took: the partitions that are at work share this thread.
         waited = now - min(self.wanted.values(), default=now)
@@ -62,6 +62,9 @@ class Claims:
         logs = {
             each: log._replace(cut=cuts.get(each)) for each, log in logs.items() if epochs[each] is None or each in cuts
         }
+        uncommitted = sorted({topic for topic, number in logs if stored[topic, number].offset is None})
+        counts = cluster.logs.first_counts({topic: topics[topic].partitions for topic in uncommitted})
+        logs = {each: log for each, log in logs.items() if stored[each].offset is not None or each[0] in counts}
         overdue = [each for each, since in self.wanted.items() if self._now() - since > _COMPLAIN_AFTER_S]
         if silent := [label(each) for each in overdue if each not in logs]:
             text = f"The broker has not yet said where to start {', '.join(silent)}. Still asking."
@@ -71,7 +74,7 @@ class Claims:
             # A store that does not answer costs a timeout for each. Those that have been tried go to the back.
             until = self._now() + _TIMEOUT_S
             for which in [each for each in self.wanted if each in logs]:
-                claim = Claim(runtime, which, topics[which[0]].id, stored[which], logs[which])
+                claim = Claim(runtime, which, topics[which[0]].id, stored[which], logs[which], counts.get(which[0], 0))
                 claims += [claim] if self._attempt([claim], "its store", claim.ask_store) else []
                 self.wanted[which] = self.wanted.pop(which)
                 if self._now() > until:
@@ -80,13 +83,26 @@ class Claims:
                 return []
             for claim in claims:
                 claim.follow_instruction()
-            return [
+            feeds = [
                 claim.open(self._queues, self._owner, self.refused.pop(claim.which, []))
                 for claim in self._with_fresh_logs(claims)
                 if claim.settle() and self._attempt([claim], "its store", partial(claim.move_store, self._member))
             ]
         finally:
             runtime.program.close_stores()
+        self._tell_of_missing_commits(feeds, stored)
+        return feeds
+
+    def _tell_of_missing_commits(self, feeds: list[Feed], stored: Mapping[PartitionId, Stored]) -> None:
+        settings = self._runtime.settings
+        starts = _starts([feed for feed in feeds if stored[feed.partition.id].offset is None])
+        if starts and settings.start_alone is None:
+            logger.info(
+                "Group {} has no commit for these partitions, and starts at {}. They are new to it, or its offsets "
+                "have expired.",
+                settings.group,
+                starts,
+            )
 
     def _with_fresh_logs(self, claims: list[Claim]) -> list[Claim]:
         """A start past the log's end may only be newer than our look at the log. That must not pass for a reset."""
@@ -125,3 +141,8 @@ class Claims:
             self._runtime.problems.report(("claim", who), text, lasts_s=10, detail=failure.trace)
             return False
         return True
+
+
+def _starts(feeds: list[Feed]) -> str:
+    starts = sorted((feed.partition.id, feed.partition.position) for feed in feeds)
+    return ", ".join(f"{label(which)}@{position}" for which, position in starts)

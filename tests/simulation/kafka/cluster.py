@@ -52,6 +52,9 @@ class Logs:
     def fallbacks(self, bounds):
         return {which: each.first for which, each in bounds.items()}
 
+    def first_counts(self, counts):
+        return dict.fromkeys(counts, 0)
+
     def epoch_ends(self, epochs):
         def serve():
             return {which: self._logs[which].epoch_end(epoch) for which, epoch in epochs.items()}
