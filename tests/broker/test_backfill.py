@@ -1,6 +1,7 @@
 """`kafkasup backfill`."""
 
 import json
+import os
 import signal
 import sqlite3
 import subprocess
@@ -53,7 +54,7 @@ def test_it_runs_the_range_in_order_beside_the_live_group(scene, scheme):
     scene.produce(aged(spread, 30))
     scene.kafka.set_offsets(scene.group, live := {(topic, n): 7 * (n < 3) for n in range(4)})
     # With so little room, the end of the range comes while records are held back.
-    flags = "--scheme", scheme, "--procs", 2, "--threads", 2, "--buffer-records", 30
+    flags = "--yes", "--scheme", scheme, "--procs", 2, "--threads", 2, "--buffer-records", 30
     done = backfill(scene, "--from", "-2h", "--until", "-1h", *flags)
     assert done.returncode == 0, done.stderr
     assert "300 offsets" in done.stdout and "handled 300 records" in done.stdout and "Time left" in done.stderr
@@ -199,3 +200,40 @@ def test_an_empty_range_ends_at_once_and_a_wrong_one_is_refused(scene):
     for flags, said in [(("--from", "-1h", "--until", "-2h"), "is not before"), (("--from", "noon"), "--from must be")]:
         done = backfill(scene, *flags)
         assert (done.returncode, said in done.stderr) == (78, True)
+
+
+def test_it_asks_before_it_repeats_the_outputs_of_the_live_group(scene):
+    topic, out = scene.topic(1), scene.kafka.create_topic(1)
+    scene.write_app(f"app = App()\napp.handler()(lambda record, context: context.send({out!r}, b'paid'))")
+    scene.produce(keyed(2, 2))
+    scene.kafka.set_offsets(scene.group, {(topic, 0): 2})
+    assert backfill(scene, "--from", "earliest").returncode == 1
+    assert scene.kafka.ends(out) == {(out, 0): 0}
+
+
+def test_it_asks_before_it_runs_records_whose_ids_have_expired(scene):
+    scene.topic(1, retention_ms=-1)
+    scene.write_app(STORE.format("IdTable(connect, id=lambda record: record.offset)"))
+    scene.produce(aged(keyed(1, 1), 8 * 24 * 60) + aged(keyed(1, 1), 60))
+    with closing(sqlite3.connect(scene.folder / "db")) as db:
+        db.execute("CREATE TABLE booked (n)")
+        assert [backfill(scene, "--from", start).returncode for start in ("-9d", "-6d")] == [1, 0]
+        assert db.execute("SELECT n FROM booked").fetchall() == [(1,)]
+
+
+@pytest.mark.long
+def test_a_late_resume_neither_starts_over_unasked_nor_passes_for_the_new_range(scene):
+    scene.topic(1)
+    (gate,) = scene.produce(keyed(1, 1, wait="gate"))
+    with running(scene, "--from", "-1d", "--drain-timeout", 0) as process:
+        scene.wait_started(gate)
+        process.terminate()
+        assert process.wait(60) == 75
+    scene.open_gate("gate")
+    (plan,) = (scene.folder / "run-a").glob("backfill-*/plan.json")
+    os.utime(plan, (yesterday := time.time() - 86_400, yesterday))
+    group = json.loads(plan.read_text())["group"]
+    wait_until(lambda: not scene.kafka.admin.delete_consumer_groups([group])[group].exception(), "its offsets are gone")
+    assert backfill(scene, "--from", "-1d").returncode == 1
+    done = backfill(scene, "--from", "-1d", "--yes")
+    assert (done.returncode, "which was not run" in done.stdout) == (3, True), done.stderr

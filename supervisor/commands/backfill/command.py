@@ -19,13 +19,22 @@ from kafkasup.shared.ipc.rundir import RunDir
 from kafkasup.shared.launch import Load
 from kafkasup.shared.logs import printable, set_up_logging
 from kafkasup.supervisor.commands.backfill.meter import Meter
-from kafkasup.supervisor.commands.backfill.plan import Plan, Wish, directory_for, make_plan, read_plan, write_plan
+from kafkasup.supervisor.commands.backfill.plan import (
+    Plan,
+    Wish,
+    age_of_plan_s,
+    directory_for,
+    make_plan,
+    read_plan,
+    write_plan,
+)
+from kafkasup.supervisor.commands.backfill.repeats import repeats
 from kafkasup.supervisor.commands.backfill.setup import backfill_settings
 from kafkasup.supervisor.commands.flags import for_command
 from kafkasup.supervisor.commands.group import Group
 from kafkasup.supervisor.commands.own_supervisor import OwnSupervisor, Stop
 from kafkasup.supervisor.commands.reach import bounds_of, reach
-from kafkasup.worker.app.loader import Program, load_program
+from kafkasup.worker.app.loader import load_program
 from kafkasup.worker.core.partition import PartitionId, label
 from kafkasup.worker.kafka.cluster import Cluster
 
@@ -45,17 +54,22 @@ def backfill(load: Load, wish: Wish, confirm: Callable[[], bool], *, afresh: boo
     RunDir(live.run_dir).prepare_or_refuse()
     if directory.prepare_and_lock("backfill") is None:
         raise Trouble("The same backfill is running already. Wait for it, or stop it and run this again to resume.")
-    if plan := None if afresh else read_plan(directory):
+    plan = None if afresh else read_plan(directory)
+    is_resumed, is_outdated = plan is not None, plan is not None and wish.has_moved_on(age_of_plan_s(directory))
+    if plan is not None:
         _say(f"Resuming the backfill {plan.words}, which was interrupted. --afresh would start over.")
     else:
         plan = make_plan(live, cluster, wish)
         _say(f"Backfilling {', '.join(dict(each.id for each in plan.spans))} {plan.words}: {plan.offsets:,} offsets.")
-        _ask_about_stores(program, plan, confirm)
+        _ask_before(repeats(live, program, cluster, plan), confirm)
         (directory.path / "misses").unlink(missing_ok=True)
         write_plan(directory, plan)
     ends = {each.id: each.end for each in plan.spans}
     own = partial(backfill_settings, load, plan.group, directory.path, Backfill(live.group, ends))
     with closing(Group(replace(live, group=plan.group), cluster)) as group:
+        open_ids = [each.id for each in plan.spans if each.start < each.end]
+        if is_resumed and open_ids and set(group.committed(open_ids).values()) == {None}:
+            _ask_before(["Kafka no longer knows how far it had come, so it starts the range again."], confirm)
         progress = _Progress(plan, group, cluster)
         counts, code = (Counter[str](), 0) if progress.is_complete else _run(own, progress)
         if progress.is_complete and plan.offsets:
@@ -69,6 +83,9 @@ def backfill(load: Load, wish: Wish, confirm: Callable[[], bool], *, afresh: boo
         _say(f"Stopped after {progress.done:,} of {plan.offsets:,} offsets. Run the same command again to resume.")
         return code if code == EXIT_MISCONFIGURED else EXIT_INTERRUPTED
     shutil.rmtree(directory.path, ignore_errors=True)
+    if is_outdated:
+        has_missed = True
+        _say(f"That was the range {plan.words}. --from {wish.start} now means a later one, which was not run.")
     _say("The backfill has reached its end." if has_missed else "The backfill is complete.")
     return EXIT_NOT_ALL_HANDLED if has_missed else 0
 
@@ -132,13 +149,11 @@ def _run(load: Load, progress: _Progress) -> tuple[Counter[str], int]:
         return supervisor.finish(), supervisor.process.returncode
 
 
-def _ask_about_stores(program: Program, plan: Plan, confirm: Callable[[], bool]) -> None:
-    topics = {each.topic for each in plan.spans if each.start < each.end}
-    handlers = [program.handlers[route] for topic in sorted(topics) for route in program.routes[topic]]
-    if names := ", ".join(dict.fromkeys(each.function.name for each in handlers if each.keeps_offsets)):
-        _say(f"The store of {names} keeps offsets, so a backfill repeats the writes that the live group has made.")
-        if not confirm():
-            raise Trouble("Nothing was run. If those writes are meant to happen again, pass --yes.")
+def _ask_before(sentences: list[str], confirm: Callable[[], bool]) -> None:
+    for sentence in sentences:
+        _say(sentence)
+    if sentences and not confirm():
+        raise Trouble("Nothing was run. If those writes and outputs are meant to happen again, pass --yes.")
 
 
 def _tell_of_misses(plan: Plan, misses: list[Miss], *, is_end_chosen: bool) -> bool:

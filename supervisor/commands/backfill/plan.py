@@ -37,6 +37,13 @@ class Wish(NamedTuple):
             raise Misconfigured(f"--from {self.start} is not before --until {self.until or 'latest'}.")
         return start, until
 
+    def has_moved_on(self, age_s: float) -> bool:
+        """Whether a range such as -1d now means mostly other records than it did so long ago, as in a daily job."""
+        start, until = self.targets()
+        if not (isinstance(start, datetime) and self.start.lstrip().startswith("-")):
+            return False
+        return age_s > ((until.timestamp() if isinstance(until, datetime) else time.time()) - start.timestamp()) / 2
+
 
 class Span(msgspec.Struct):
     topic: str
@@ -107,6 +114,10 @@ def read_plan(directory: RunDir) -> Plan | None:
     if plan.version > _VERSION:
         raise Misconfigured(f"{path} was written by a later kafkasup. Use that one, or pass --afresh.")
     return plan
+
+
+def age_of_plan_s(directory: RunDir) -> float:
+    return time.time() - (directory.path / "plan.json").stat().st_mtime
 
 
 def _spelled(target: Target) -> str:
