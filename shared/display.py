@@ -14,6 +14,9 @@ from kafkasup.shared.schemas.framing import unframed
 if TYPE_CHECKING:
     from kafkasup.shared.schemas.as_json import JsonView
 
+_DEEPEST = 200
+"""Well within what `json` can write, and what `send --json` can read back."""
+
 
 class Display:
     def __init__(self, registry: Mapping[str, str], most_chars: int = sys.maxsize) -> None:
@@ -43,7 +46,11 @@ class Display:
                 from kafkasup.shared.schemas.as_json import JsonView
 
                 self._view = JsonView(self._registry)
-            return [self._view.read(schema_id, body)]
+            if _depth(value := self._view.read(schema_id, body)) > _DEEPEST:
+                raise RecursionError
+            return [value]
+        except RecursionError:
+            self._warn(f"That holds for those that are nested more than {_DEEPEST} levels deep.")
         except ValueError:  # It only starts like such a record.
             pass
         except ImportError as error:
@@ -66,3 +73,11 @@ class Display:
         if why not in self._warned:
             self._warned.add(why)
             print(f"kafkasup: Records in a registry's format are shown as bytes. {printable(why)}", file=sys.stderr)
+
+
+def _depth(value: Any) -> int:
+    depth, level = 0, [value]
+    while containers := [each for each in level if isinstance(each, dict | list | tuple)]:
+        level = [inner for each in containers for inner in (each.values() if isinstance(each, dict) else each)]
+        depth += 1
+    return depth

@@ -56,6 +56,12 @@ _ID_HELP = "The record that failed, as orders:3:1207 or orders[3]@1207."
 IdsOption = Annotated[list[str] | None, typer.Option("--id", metavar="ID", help=_ID_HELP + " Repeatable.")]
 _GROUP_SETTINGS = (*CONNECTION, "topics", "dead_letter_topic")
 _DEV_SETTINGS = *_GROUP_SETTINGS, "threads", "order", "attempts", "exactly_once", "tracing", "http", "log_level"
+_DEV_HELPS = {
+    "brokers": "A real cluster to read. Default: an embedded one.",
+    "group": "Join this group, and take records from its other members. It needs --write.",
+    "threads": "Handler threads. Default: 1.",
+}
+_TOPIC_HELPS = {"app": "Imported only if it supplies the OAuth token.", "group": "Not needed: no group is joined."}
 _TARGETS = "earliest, latest, an offset, an ISO time, or such as -2h"
 _FORMATS = "avro|protobuf|json-schema"
 TopicArgument = Annotated[str, typer.Argument(metavar="TOPIC", show_default=False)]
@@ -94,7 +100,7 @@ def start(
 
 
 @cli.command()
-@with_settings(_DEV_SETTINGS, is_lazy=True, needs_group=False)
+@with_settings(_DEV_SETTINGS, is_lazy=True, needs_group=False, helps=_DEV_HELPS)
 def dev(
     load: Callable[[], Settings],
     start: Annotated[
@@ -137,7 +143,7 @@ def backfill(
 
 
 @cli.command()
-@with_settings(CONNECTION, app_is_argument=False, needs_group=False)
+@with_settings(CONNECTION, app_is_argument=False, needs_group=False, helps=_TOPIC_HELPS)
 def send(
     settings: Settings,
     topic: TopicArgument,
@@ -145,7 +151,10 @@ def send(
     headers: Annotated[
         list[str] | None, typer.Option("--header", metavar="NAME=VALUE", help="A header of each record. Repeatable.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Each line is a record, as tail --json prints it.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Each line is a record, as tail --json or kcat -J prints it.")
+    ] = False,
+    keeps_time: Annotated[bool, typer.Option("--keep-time", help="With --json: keep each line's timestamp.")] = False,
     form: Annotated[
         str | None,
         typer.Option("--format", metavar=_FORMATS, help="Take values as JSON, and write them in this registry format."),
@@ -158,31 +167,43 @@ def send(
         str | None, typer.Option("--message", metavar="NAME", help="For protobuf. Default: the schema's first.")
     ] = None,
     creates: Annotated[bool, typer.Option("--create-topic", help="Create the topic if it does not exist.")] = False,
+    partitions: Annotated[
+        int | None,
+        typer.Option("--partitions", metavar="N", min=1, max=100_000, help="Of a new topic. Default: the broker's."),
+    ] = None,
+    is_compacted: Annotated[bool, typer.Option("--compact", help="Make a new topic a compacted one.")] = False,
 ) -> None:
-    """Write one record for each line of standard input."""
+    """Write one record for each line of standard input that is not blank."""
     from kafkasup.supervisor.commands.records.lines import Shape
-    from kafkasup.supervisor.commands.records.send import send
+    from kafkasup.supervisor.commands.records.send import Layout, send
 
-    send(settings, topic, Shape(key, headers or [], as_json, form, key_form, schema, message), creates=creates)
+    if not creates and (partitions or is_compacted):
+        raise Misconfigured("--partitions and --compact describe a new topic, so they need --create-topic.")
+    shape = Shape(key, headers or [], as_json, keeps_time, form, key_form, schema, message)
+    send(settings, topic, shape, Layout(partitions, is_compacted) if creates else None)
 
 
 @cli.command()
-@with_settings(CONNECTION, app_is_argument=False, needs_group=False)
+@with_settings(CONNECTION, app_is_argument=False, needs_group=False, helps=_TOPIC_HELPS)
 def tail(
     settings: Settings,
     topic: TopicArgument,
     last: Annotated[
-        int | None, typer.Option("--last", "-n", metavar="N", min=0, help="Of each partition. Default: 10.")
+        int | None, typer.Option("--last", metavar="N", min=0, help="The last N of each partition. Default: 10.")
     ] = None,
-    start: Annotated[str | None, typer.Option("--from", metavar="TARGET", help=f"Or all from {_TARGETS}.")] = None,
+    count: Annotated[
+        int | None, typer.Option("-n", metavar="N", min=0, help="The same, but with --from the first N from there.")
+    ] = None,
+    start: Annotated[str | None, typer.Option("--from", metavar="TARGET", help=f"All from {_TARGETS}.")] = None,
+    key: KeyOption = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on with new records, until Ctrl-C.")] = False,
     partitions: PartitionsOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON object for each record.")] = False,
 ) -> None:
     """Show a topic's last records. It joins no group."""
-    from kafkasup.supervisor.commands.records.tail import tail
+    from kafkasup.supervisor.commands.records.tail import Choice, tail
 
-    tail(settings, topic, partitions or [], last, start, follow=follow, as_json=as_json)
+    tail(settings, topic, Choice(partitions or [], start, last, count, key), follow=follow, as_json=as_json)
 
 
 @cli.command()

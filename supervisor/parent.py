@@ -49,6 +49,7 @@ class Parent:
         self._run_dir = RunDir(settings.run_dir)
         self._upkeep = Upkeep(self._run_dir, settings.group, clock)
         note_start(settings)  # Only now is the run directory ours.
+        self._noted = release, set[str]()
         self._pauses = read_pauses(self._run_dir, settings.group)
         listener = listen(settings.http) if settings.http else None
         self._http = address_of(listener) if listener else None
@@ -140,6 +141,7 @@ class Parent:
                 self._stop()
         self._watch()
         self._survey.tick()
+        self._note_release()
         if self._autoscaler.policies and not (fleet.is_stopping or self._replacements.is_reloading):
             self._autoscale()
         if self._app_metrics is not None:
@@ -149,6 +151,15 @@ class Parent:
                 write_overview(self._run_dir, self._overview())
             if not fleet.is_stopping:
                 self._monitor.keep(fleet.release)
+
+    def _note_release(self) -> None:
+        """Only the workers know which topics the app reads."""
+        release, wanted = self._fleet.release, self._fleet.wanted()
+        if all(slot.seen.report.topics for slot in wanted) and not self._fleet.is_stopping:
+            topics = {name for slot in wanted for name in slot.seen.report.topics}
+            if (release, topics) != self._noted:
+                self._noted = release, topics
+                note_start(release.settings, topics)
 
     def _watch(self) -> None:
         self._output.look()

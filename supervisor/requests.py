@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import assert_never
 
+from kafkasup.shared.config.agreement import lent_values
 from kafkasup.shared.config.sources import SupervisorSettings
 from kafkasup.shared.errors import Trouble
 from kafkasup.supervisor.overview import Overview
@@ -52,12 +53,7 @@ class Requests:
             case GetOverview():
                 return request.write_answer(self.overview())
             case GetSettings():
-                values = {name: getattr(settings, name) for name in ("app", "brokers", "group", "dead_letter_topic")}
-                # For a replay of dead letters.
-                for name in ("exactly_once", "rate_limit", "partition_rate_limit"):
-                    if value := getattr(settings, name):
-                        values[name] = value
-                values["topics"] = sorted(self.overview().topics)
+                values = lent_values(settings, self.overview().topics)
                 return SupervisorSettings(values, dict(settings.client), dict(settings.producer), settings.registry)
             case StartReload() | GetReload() | Scale() if fleet.is_stopping:
                 raise Trouble("The supervisor is stopping.")

@@ -1,4 +1,5 @@
 import signal
+import socket
 
 import pytest
 from hypothesis import settings
@@ -94,3 +95,11 @@ def scheme(request):
 @pytest.fixture(params=[False, True], ids=["at least once", "exactly once"])
 def is_exact(request):
     return request.param
+
+
+@pytest.fixture
+def no_broker():
+    """An address that refuses connections."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{held.getsockname()[1]}"

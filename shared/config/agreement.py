@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +14,25 @@ from kafkasup.shared.ipc.rundir import write_whole
 _LAST_START = "last-start.json"
 
 
-def note_start(settings: Settings) -> None:
-    """So that a command can still tell whose run directory it is once the supervisor has stopped."""
-    noted = {"version": 1, "group": settings.group, "brokers": settings.brokers}
+def lent_values(settings: Settings, topics: Iterable[str]) -> dict[str, Any]:
+    """The settings that a command may take from a supervisor. None of them is a secret."""
+    names = "app", "brokers", "group", "dead_letter_topic", "exactly_once", "rate_limit", "partition_rate_limit"
+    return {name: value for name in names if (value := getattr(settings, name))} | {"topics": sorted(topics)}
+
+
+def note_start(settings: Settings, topics: Iterable[str] = ()) -> None:
+    """So that a command can still work on the run directory's group once the supervisor has stopped."""
+    noted = {"version": 2} | lent_values(settings, topics or settings.of_all_sets().topics)
     with contextlib.suppress(OSError):  # A full disk is no reason not to start.
         write_whole(settings.run_dir / _LAST_START, json.dumps(noted).encode())
 
 
 def last_start(run_dir: Path) -> dict[str, Any]:
-    """The group and brokers of the supervisor that ran there last. Empty if that is not known."""
+    """The `lent_values` of the supervisor that ran there last. Version 1 has only the group and the brokers."""
     try:
         noted = json.loads((run_dir / _LAST_START).read_bytes())
-        return {"group": noted["group"], "brokers": tuple(noted["brokers"])}
-    except (OSError, ValueError, KeyError):
+        return {name: noted[name] for name in DECLARED if name in noted}
+    except (OSError, ValueError, TypeError):
         return {}
 
 

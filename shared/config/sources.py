@@ -66,7 +66,7 @@ def load_settings(
 ) -> Settings:
     """All that `start` needs, checked. Raises Misconfigured.
 
-    With `of_supervisor`, a running supervisor supplies what no place names, if the command is meant for it.
+    With `of_supervisor`, a supervisor supplies what no place names, if the command is meant for it.
     """
     from_flags = _from_flags(flags, client_flags)
     variables = _from_env_file(from_flags.values.get("env_file"), config, environ)
@@ -220,6 +220,8 @@ def _meant_supervisor(
         return None if values.keys() & {"group", "brokers"} else of_supervisor(run_dir)
     running = of_supervisor(run_dir)
     theirs = running.values if running else last_start(run_dir)
+    if not running and "group" in values:  # Its own settings are at hand, and may have changed since.
+        theirs = {name: theirs[name] for name in theirs.keys() & {"group", "brokers"}}
     for name in disagreements(values, theirs):
         rank = _rank(layers, name)
         if name not in ("group", "brokers"):
@@ -229,7 +231,7 @@ def _meant_supervisor(
             return None  # A flag beats KAFKASUP_RUN_DIR, and a directory that is free may serve another group.
         how = "leave out --run-dir" if dir_rank == flag_rank else "unset KAFKASUP_RUN_DIR"
         raise conflict(name, values[name], layers[rank].source, theirs[name], run_dir, f"If you do not, {how}.")
-    return running
+    return running or SupervisorSettings(theirs, {})
 
 
 def _rank(layers: list[_Layer], name: str) -> int:

@@ -3,7 +3,7 @@
 import inspect
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -40,6 +40,11 @@ _COMMON = {
         Path | None, typer.Option("--config", metavar="FILE", help=f"The settings file. Default: {CONFIG_FILE}.")
     ],
 }
+_OF_BORROWERS = {
+    "brokers": "Where to reach Kafka. Default: that of the supervisor or dev in this folder, or else localhost:9092.",
+    "group": "The consumer group. Default: that of the supervisor in the run directory.",
+    "run_dir": "Take the settings that are left out from the supervisor of this run directory.",
+}
 _AppArgument = Annotated[
     str | None, typer.Argument(metavar="[MODULE:NAME]", help="The same as --app.", show_default=False)
 ]
@@ -52,14 +57,17 @@ def with_settings(
     may_borrow: bool = True,
     is_lazy: bool = False,
     needs_group: bool = True,
+    helps: Mapping[str, str] = {},
 ) -> Callable[[Command], Command]:
     """The command's first parameter gets the Settings. Its others stay flags of its own.
 
     With `may_borrow`, a running supervisor's brokers, group and login stand in for those that are not given. So does
     the embedded cluster of a `kafkasup dev` that is running, if no brokers are set.
     With `is_lazy`, that parameter gets a function that reads the settings afresh on each call.
+    `helps` is for the settings that mean something else to this command than to `start`.
     """
     chosen = list(names)
+    helps = {**(_OF_BORROWERS if may_borrow and not is_lazy else {}), **helps}
 
     def decorate(command: Command) -> Command:
         def run(
@@ -75,7 +83,7 @@ def with_settings(
             settings = _borrowing(load, find_run_dir(given, config, os.environ)) if may_borrow else load()
             return command(for_command(settings), **flags)
 
-        annotations = {name: _annotation(DECLARED[name]) for name in chosen}
+        annotations = {name: _annotation(DECLARED[name], helps.get(name, "")) for name in chosen}
         return _declared(run, command, annotations | ({"app_argument": _AppArgument} if app_is_argument else {}))
 
     return decorate

@@ -24,12 +24,14 @@ def set_paused(run_dir: RunDir, topics: list[str], partition_lists: list[str], *
     while (lock := run_dir.try_lock("pauses")) is None:
         time.sleep(0.01)
     try:
-        pauses = read_pauses(run_dir, overview.group)
+        pauses = before = read_pauses(run_dir, overview.group)
         # A topic that is no longer read can still be resumed.
         known = overview.topics if is_paused else dict.fromkeys(pauses.topics, 0) | overview.topics
         if not known:
             raise Trouble("The workers have not reported their topics yet. Try again in a moment.")
         wanted = {topic: sorted({*named.get(topic, ()), *of_each}) for topic in named or sorted(known)}
+        if not (is_paused or named):  # Bare numbers then stand for those of the topics that are paused.
+            wanted = {topic: numbers for topic, numbers in wanted.items() if topic in pauses.topics}
         for topic, numbers in wanted.items():
             if topic not in known:
                 raise Trouble(f"This host reads no topic {topic}.{nearest(topic, known)} Nothing was changed.")
@@ -43,9 +45,19 @@ def set_paused(run_dir: RunDir, topics: list[str], partition_lists: list[str], *
         os.close(lock)
     chosen = {(topic, number) for topic, numbers in wanted.items() for number in numbers or range(known[topic])}
     overview = _wait_for_workers(run_dir, pauses, chosen)
+    if not is_paused:
+        print(
+            f"Resumed {resumed}." if (resumed := _resumed(before, pauses, wanted)) else "There was nothing to resume."
+        )
     print(f"Paused on this host: {pauses}." if pauses.topics else "Nothing is paused on this host.")
     if is_paused and (elsewhere := _not_here(overview, chosen)):
         print(f"Not on this host just now: {elsewhere}. A pause works only here, so pause the other hosts too.")
+
+
+def _resumed(before: Pauses, after: Pauses, wanted: dict[str, list[int]]) -> str:
+    changed = [topic for topic in wanted if before.topics.get(topic, ()) != after.topics.get(topic, ())]
+    numbers = {topic: frozenset(n for n in wanted[topic] if before.covers((topic, n))) for topic in changed}
+    return str(Pauses(before.group, {topic: own or before.topics[topic] for topic, own in numbers.items()}))
 
 
 def _named(topics: list[str], partition_lists: list[str]) -> tuple[dict[str, set[int]], set[int]]:

@@ -33,15 +33,18 @@ class Reload(msgspec.Struct):
     warning: str = ""
     """Known before any worker is stopped."""
     cut_off: int = 0
+    obstacle: str = ""
+    """What the new workers are waiting for, as the old ones were."""
 
     @property
     def outcome(self) -> str:
+        waiting = self.obstacle and f"new workers are not at work yet, and keep trying. {self.obstacle}"
         if not self.cut_off:
-            return "Reloaded."
+            return f"Reloaded, but the {waiting}" if waiting else "Reloaded."
         calls = "1 call was" if self.cut_off == 1 else f"{self.cut_off} calls were"
         return (
             f"Reloaded, but {calls} still running after drain_timeout and had to be cut off. "
-            "The new workers run those records again."
+            f"The new workers run those records again.{waiting and f' The {waiting}'}"
         )
 
 

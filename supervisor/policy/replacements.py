@@ -96,9 +96,12 @@ class Replacements:
             if slot.release is not release:
                 return Swap(self._fleet, slot, release, EndCause.RELOAD, self._clock)
         reload.is_over, self._under_way, self.problem = True, None, ""
+        reports = [slot.worker.read().report for slot in self._fleet.wanted() if slot.worker is not None]
+        if waiting := [each for each in reports if each.state is WorkerState.WAITING]:
+            reload.obstacle = " ".join(each.text for each in waiting[0].problems) or "They have no topic to read."
         self._fleet.adopt(release)
         self._on_reloaded()
-        logger.log("WARNING" if reload.cut_off else "INFO", reload.outcome)
+        logger.log("WARNING" if reload.cut_off or reload.obstacle else "INFO", reload.outcome)
         return None
 
     def _oldest_open(self) -> Reload:

@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.support.kafka import unique
 from tests.support.scene import keyed
 from tests.support.terminal import CTRL_C, Terminal
 from tests.support.waiting import wait_until
@@ -114,3 +115,13 @@ def test_a_dry_run_needs_no_transaction_no_right_to_write_and_no_output_topic(sc
         terminal.expect(f"unsent  {out}", "unsent  not-made-yet", "ok  ")
         terminal.type(CTRL_C)
         assert terminal.wait() == 0
+
+
+def test_a_dry_run_registers_no_schema(scene, registry):
+    scene.topic(1)
+    scene.produce(keyed(1, 1))
+    send = f"context.send({unique('out')!r}, 'x', encode=Avro(schema='\"string\"'))"
+    scene.write_app(f"from kafkasup.schemas import Avro\napp = App()\napp.handler()(lambda record, context: {send})")
+    with dev(scene, "--from", "earliest", *registry.flags) as terminal:
+        terminal.expect("auto.register.schemas is false")
+    assert not [path for path in registry.requests if "/versions" in path]

@@ -161,3 +161,50 @@ def test_registry_formats_go_in_and_come_out_as_json(scene, registry):
     done = run(scene, "tail", topic, *registry.flags)
     assert [b"\\x00" in line for line in done.stdout.splitlines()] == [True] * 3
     assert done.returncode == 0 and done.stderr.count(b"shown as bytes") == 1
+
+
+def test_a_line_of_kcat_goes_into_a_new_compacted_topic_with_its_time(scene):
+    topic = unique("new")
+    line = (
+        '{"topic":"t","partition":7,"offset":9,"tstype":"create","ts":1700000000123,"broker":1,'
+        '"headers":["a","1","a",null],"key":"k","payload":"{\\"id\\": 1}"}\n'
+        '{"ts":1700000000456,"headers":{"b":["1","2"]},"key":"k","payload":null}\n'
+        '{"timestamp":1700000000789,"headers":null,"key":"k","value":"ours"}'
+    )
+    flags = "--json", "--keep-time", "--create-topic", "--partitions", 3, "--compact"
+    succeed(scene, "send", topic, *flags, typed=line.encode())
+    assert contents(scene, topic) == [
+        (b"k", [("a", b"1"), ("a", None)], b'{"id": 1}'),
+        (b"k", [("b", b"1"), ("b", b"2")], None),
+        (b"k", None, b"ours"),
+    ]
+    assert [each.timestamp()[1] % 1000 for each in scene.kafka.read(topic)] == [123, 456, 789]
+    assert len(scene.kafka.ends(topic)) == 3
+    done = run(scene, "send", topic, "--create-topic", "--partitions", 2, typed=b"no key")
+    assert (b"keeps its number of partitions: 3" in done.stderr, b"is compacted" in done.stderr) == (True, True)
+
+
+def test_tail_takes_a_count_from_a_place_and_one_key_and_tells_a_pipe_what_it_left_out(scene):
+    topic = scene.topic(2)
+    scene.produce([{"key": "rare" if n in (1, 3, 50) else "k", "value": str(n), "partition": 0} for n in range(200)])
+    scene.produce([{"key": "rare", "value": "other", "partition": 1}])
+
+    def values(*flags):
+        return [each["value"] for each in tail(scene, topic, *flags)]
+
+    assert values("--from", 5, "-n", 3) == ["5", "6", "7"]
+    assert values("--from", 2, "--last", 3, "--key", "rare") == ["3", "50"]
+    assert values("--key", "rare", "-n", 2) == ["3", "50", "other"]
+    told = [b"only the last 10" in run(scene, "tail", topic, *flags).stderr for flags in ([], ["-n", 10], ["-p", 1])]
+    assert told == [True, False, False]
+
+
+def test_tail_shows_what_is_nested_too_deeply_as_bytes(scene, registry):
+    topic = scene.topic(1)
+    (scene.folder / "schema").write_text('{"$schema": "http://json-schema.org/draft-07/schema#"}')
+    succeed(scene, "send", topic, "--format", "json-schema", "--schema", "schema", *registry.flags, typed=b"1")
+    frame = scene.kafka.read(topic)[0].value()[:5]
+    scene.produce([{"value": frame + b"[" * depth + b"]" * depth} for depth in (100, 950, 990, 100_000)])
+    lines = tail(scene, topic, *registry.flags)
+    assert [isinstance(each.get("value"), list) for each in lines] == [False, True, False, False, False]
+    assert len(succeed(scene, "tail", topic, *registry.flags).splitlines()) == 5

@@ -71,7 +71,7 @@ def test_a_pause_outlives_a_crash_a_rebalance_and_a_restart(scene, scheme):
     assert f"Paused on this host: {topic}[0]" in scene.succeed("status")
     assert "There is no partition" in scene.command("pause", topic, "-p", 2).stderr
     assert f"Did you mean '{topic}'?" in scene.command("resume", topic[:-1]).stderr
-    assert scene.succeed("resume") == "Nothing is paused on this host.\n"
+    assert scene.succeed("resume") == f"Resumed {topic}[0].\nNothing is paused on this host.\n"
     scene.assert_promises()
 
 

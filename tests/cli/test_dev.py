@@ -111,8 +111,8 @@ def test_it_waits_for_an_app_that_is_broken_from_the_start_and_dies_with_its_com
     assert "No supervisor is running" in kafkasup("status", cwd=tmp_path).stderr
 
 
-def test_it_joins_no_group_whose_records_it_would_commit_unwritten(tmp_path):
-    done = kafkasup("dev", "-b", "127.0.0.1:1", "--group", "shop", cwd=tmp_path)
+def test_it_joins_no_group_whose_records_it_would_commit_unwritten(tmp_path, no_broker):
+    done = kafkasup("dev", "-b", no_broker, "--group", "shop", cwd=tmp_path)
     assert (done.returncode, "--write" in done.stderr) == (78, True)
 
 

@@ -17,7 +17,6 @@ dotenv.load_dotenv(".env")
 app = kafkasup.App()
 app.handler("t")(lambda record: None)
 """
-NOWHERE = "-g", "g", "-b", "127.0.0.1:1", "--procs", 1
 
 
 def load(folder, content, environ=None, **flags):
@@ -69,11 +68,11 @@ def test_no_line_is_passed_over(tmp_path, content, said):
 
 
 @pytest.mark.parametrize("command", [["start"], ["start", "--preload"], ["check"]], ids=" ".join)
-def test_a_setting_that_appears_only_at_import_is_refused_by_name(tmp_path, command):
+def test_a_setting_that_appears_only_at_import_is_refused_by_name(tmp_path, no_broker, command):
     (tmp_path / "app.py").write_text(APP)
     harmless = "KAFKASUP_GROUP=beaten-by-the-flag\nKAFKASUP_ORDER=key\nKAFKASUP_SERVICE_HOST=x\n"
     (tmp_path / ".env").write_text(f"{harmless}KAFKASUP_EXACTLY_ONCE=true\nKAFKASUP_CLIENT_CLIENT_ID=secret")
-    done = kafkasup(*command, *NOWHERE, cwd=tmp_path)
+    done = kafkasup(*command, "-g", "g", "-b", no_broker, "--procs", 1, cwd=tmp_path)
     said = done.stdout + done.stderr
     assert (done.returncode, "secret" in said) == (78, False)
     assert "sets KAFKASUP_CLIENT_CLIENT_ID, KAFKASUP_EXACTLY_ONCE, but" in said

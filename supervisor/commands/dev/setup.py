@@ -67,6 +67,7 @@ def dev_settings(load: Load, group: str, development: Development, cluster: Embe
         cpu_quota=None,
         development=development,
         exactly_once=own.exactly_once and development.writes,
+        registry=own.registry if development.writes else own.registry | {"auto.register.schemas": "false"},
         sets=(),
         procs=1,
         threads=own.threads if "threads" in own.flagged else 1,

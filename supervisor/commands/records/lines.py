@@ -35,12 +35,22 @@ class _Line(msgspec.Struct, forbid_unknown_fields=True):
     value_base64: bytes | None = None
     key: Any = _UNSET
     key_base64: bytes | None = None
-    headers: list[_Header] | dict[str, str | None] = []
-    # Where it was read. It gets a new place and time.
+    headers: list[_Header | str | None] | dict[str, str | list[str | None] | None] | None = None
+    """kcat lists names and values in turn, or maps each name to its values."""
+    timestamp: Any = None
+    # Where it was read. It gets a new place.
     topic: Any = None
     partition: Any = None
     offset: Any = None
-    timestamp: Any = None
+    # From here on, kcat's.
+    payload: Any = _UNSET
+    ts: Any = None
+    tstype: Any = None
+    broker: Any = None
+    key_schema_id: Any = None
+    value_schema_id: Any = None
+    key_error: Any = None
+    payload_error: Any = None
 
 
 def json_line(record: Record, display: Display) -> str:
@@ -67,20 +77,26 @@ class Shape:
     key: str | None
     headers: list[str]
     is_json: bool
+    keeps_time: bool
     format: str | None
     key_format: str | None
     schema: Path | None
     message: str | None
+
+    def check(self) -> None:
+        """Raises Misconfigured."""
+        if not all(each.find("=") > 0 for each in self.headers):
+            raise Misconfigured("--header takes NAME=VALUE, such as --header type=created.")
+        if (self.schema and not self.format) or (self.message and self.format != "protobuf"):
+            raise Misconfigured("--schema needs --format, and --message needs --format protobuf.")
+        if self.keeps_time and not self.is_json:
+            raise Misconfigured("--keep-time needs --json, because a plain line has no time.")
 
 
 class LineReader:
     """Making one raises Misconfigured. Both that and `output_of` raise RegistryError, ImportError and ValueError."""
 
     def __init__(self, settings: Settings, topic: str, shape: Shape) -> None:
-        if not all(each.find("=") > 0 for each in shape.headers):
-            raise Misconfigured("--header takes NAME=VALUE, such as --header type=created.")
-        if (shape.schema and not shape.format) or (shape.message and shape.format != "protobuf"):
-            raise Misconfigured("--schema needs --format, and --message needs --format protobuf.")
         self._settings, self._topic, self._shape = settings, topic, shape
         self._headers: Headers = [(it.partition("=")[0], os.fsencode(it.partition("=")[2])) for it in shape.headers]
         self._encode_value = self._encoder("value", shape.format, shape.schema, shape.message)
@@ -94,19 +110,38 @@ class LineReader:
             self._key = self._encode_key(key)
 
     def output_of(self, line: str) -> Output:
-        key, headers = self._key, self._headers
+        key, headers, timestamp = self._key, self._headers, None
         if self._shape.is_json:
-            given = msgspec.json.decode(line, type=_Line)
-            if given.value is _UNSET and given.value_base64 is None:
-                raise ValueError('It has no "value". For a record with none, write "value": null')
+            given = self._read(line)
+            timestamp = given.timestamp if self._shape.keeps_time else None
             headers = [*_headers_of(given), *headers]
             value = self._bytes_of(given.value, given.value_base64, headers, is_key=False)
             key = self._bytes_of(given.key, given.key_base64, headers, is_key=True) if key is None else key
         else:
             value = self._encode_value(msgspec.json.decode(line)) if self._encode_value else line.encode()
         output = Output(self._topic, value, key, FRAMING_BYTES + len(value or b"") + len(key or b""))
-        add_options(output, headers, None, None)
+        add_options(output, headers, None, timestamp)
         return output
+
+    def _read(self, line: str) -> _Line:
+        """With kcat's fields moved to ours."""
+        given, shape = msgspec.json.decode(line, type=_Line), self._shape
+        if given.payload is not _UNSET:
+            if given.value is not _UNSET or given.value_base64 is not None:
+                raise ValueError('It has both a "value" and a "payload". Remove one')
+            given.value = given.payload
+        if given.value is _UNSET and given.value_base64 is None:
+            raise ValueError('It has no "value". For a record with none, write "value": null')
+        if given.key_error or given.payload_error:  # Its null would pass for a tombstone.
+            raise ValueError("kcat could not decode that record, and has left its bytes out. Use kafkasup tail --json")
+        if given.value_schema_id is not None and not shape.format:
+            raise ValueError("kcat has decoded its value from Avro. To encode it again, pass --format avro")
+        if given.key_schema_id is not None and not shape.key_format and shape.key is None:
+            raise ValueError("kcat has decoded its key from Avro. To encode it again, pass --key-format avro")
+        given.timestamp = given.ts if given.timestamp is None else given.timestamp
+        if shape.keeps_time and given.timestamp is None:
+            raise ValueError('It has no "timestamp" for --keep-time')
+        return given
 
     def _bytes_of(self, given: Any, exact: bytes | None, headers: Headers, *, is_key: bool) -> bytes | None:
         name, encode = ("key", self._encode_key) if is_key else ("value", self._encode_value)
@@ -149,6 +184,15 @@ class LineReader:
 
 
 def _headers_of(line: _Line) -> Headers:
-    given = line.headers
-    headers = [_Header(*pair) for pair in given.items()] if isinstance(given, dict) else given
+    given, headers = line.headers or [], []
+    if isinstance(given, dict):
+        for name, values in given.items():
+            headers += [_Header(name, each) for each in (values if isinstance(values, list) else [values])]
+    elif all(isinstance(each, _Header) for each in given):
+        headers = [each for each in given if isinstance(each, _Header)]
+    elif len(given) % 2:
+        raise ValueError('Its "headers" must list names and values in turn, but the last name has no value')
+    else:
+        pairs = [{"name": name, "value": value} for name, value in zip(given[::2], given[1::2], strict=True)]
+        headers = msgspec.convert(pairs, list[_Header])
     return [(each.name, each.value_base64 if each.value is None else each.value.encode()) for each in headers]

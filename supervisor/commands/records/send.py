@@ -6,12 +6,13 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
+from typing import NamedTuple
 
 from confluent_kafka import KafkaError
 from confluent_kafka.admin import NewTopic  # type: ignore[attr-defined]
 
 from kafkasup.shared.api.codec import RegistryError
-from kafkasup.shared.api.outputs import Output, SendError
+from kafkasup.shared.api.outputs import Destination, Output, SendError
 from kafkasup.shared.clock import Clock
 from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.errors import Misconfigured, Trouble
@@ -28,8 +29,17 @@ _LONGEST_LINE = 64 << 20
 _CHUNK_BYTES = 1 << 20
 
 
-def send(settings: Settings, topic: str, shape: Shape, *, creates: bool) -> None:
-    cluster = reach_topic(settings, topic, partial(_require_topic, settings, topic, creates=creates))
+class Layout(NamedTuple):
+    """Of a topic that is to be made. The broker's defaults say the rest."""
+
+    partitions: int | None
+    is_compacted: bool
+
+
+def send(settings: Settings, topic: str, shape: Shape, layout: Layout | None) -> None:
+    """With a `layout`, a missing topic is created."""
+    shape.check()
+    cluster = reach_topic(settings, topic, partial(_require_topic, settings, topic, layout))
     with _explained(""):
         reader = LineReader(settings, topic, shape)
     if sys.stdin.isatty():
@@ -80,22 +90,31 @@ def _explained(opening: str) -> Iterator[None]:
         raise Trouble(f"{opening}{str(error).rstrip('.')}.") from None
 
 
-def _require_topic(settings: Settings, topic: str, *, creates: bool) -> None:
-    """A new one gets the broker's defaults."""
+def _require_topic(settings: Settings, topic: str, layout: Layout | None) -> None:
     cluster = Cluster(settings, Subscription([topic], settings), Problems(log=False))
     found = cluster.describe([topic])[topic]
+    if isinstance(found, Topic) and layout is not None:
+        _compare(cluster, topic, found, layout)
     if isinstance(found, Topic) or found.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
         return
-    if not creates:
+    if layout is None:
         raise Trouble(f"{cluster.explain(topic, found)} To create it, pass --create-topic.")
-    admin = cluster.admin
-    error = outcome_of(admin.create_topics([NewTopic(topic)], request_timeout=TIMEOUT_S)[topic])
+    admin, config = cluster.admin, {"cleanup.policy": "compact"} if layout.is_compacted else {}
+    new = NewTopic(topic, layout.partitions or -1, config=config)
+    error = outcome_of(admin.create_topics([new], request_timeout=TIMEOUT_S)[topic])
     if isinstance(error, KafkaError) and error.code() != KafkaError.TOPIC_ALREADY_EXISTS:
         raise Trouble(f"Cannot create topic {topic}: {error.str().rstrip('.')}.")
     until = time.monotonic() + TIMEOUT_S
     while not isinstance(cluster.describe([topic])[topic], Topic) and time.monotonic() < until:
         time.sleep(0.05)
     print(f"Created topic {topic}.")
+
+
+def _compare(cluster: Cluster, topic: str, found: Topic, layout: Layout) -> None:
+    if layout.partitions not in (None, found.partitions):
+        print(f"Topic {topic} exists, and keeps its number of partitions: {found.partitions}.", file=sys.stderr)
+    if layout.is_compacted and not cluster.describe_destinations([topic]).get(topic, Destination()).needs_key:
+        print(f"Topic {topic} exists, so --compact has no effect.", file=sys.stderr)
 
 
 def _records(count: int) -> str:
