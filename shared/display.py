@@ -9,7 +9,7 @@ from kafkasup.shared.api.codec import RegistryError
 from kafkasup.shared.api.record import Record
 from kafkasup.shared.errors import Misconfigured
 from kafkasup.shared.logs import printable, text_of
-from kafkasup.shared.schemas.framing import unframed
+from kafkasup.shared.schemas.framing import NoSchema, unframed
 
 if TYPE_CHECKING:
     from kafkasup.shared.schemas.as_json import JsonView
@@ -46,15 +46,17 @@ class Display:
                 from kafkasup.shared.schemas.as_json import JsonView
 
                 self._view = JsonView(self._registry)
-            if _depth(value := self._view.read(schema_id, body)) > _DEEPEST:
+            if _depth(value := self._view.read(schema_id, body, _subject_of(record, is_key))) > _DEEPEST:
                 raise RecursionError
             return [value]
         except RecursionError:
             self._warn(f"That holds for those that are nested more than {_DEEPEST} levels deep.")
-        except ValueError:  # It only starts like such a record.
+        except NoSchema:
             pass
+        except ValueError as error:
+            self._warn(str(error))
         except ImportError as error:
-            self._warn(f"That needs {error.name}: pip install 'kafkasup[avro,protobuf,json-schema]' grpcio-tools")
+            self._warn(f"That needs {error.name}: pip install 'kafkasup[avro,protobuf,json-schema]'")
         except (Misconfigured, RegistryError) as error:
             self._registry = None  # Or each record would wait for it.
             self._warn(str(error))
@@ -73,6 +75,12 @@ class Display:
         if why not in self._warned:
             self._warned.add(why)
             print(f"kafkasup: Records in a registry's format are shown as bytes. {printable(why)}", file=sys.stderr)
+
+
+def _subject_of(record: Record, is_key: bool) -> str:
+    """A dead letter has the schema of the topic that it comes from."""
+    topic = text_of(dict(record.headers).get("kafka_dlt-original-topic")) or record.topic
+    return f"{topic}-{'key' if is_key else 'value'}"
 
 
 def _depth(value: Any) -> int:

@@ -9,6 +9,7 @@ from deploy.kafka.cluster import Cluster
 from deploy.mariadb import MariaDB
 from deploy.postgres import Postgres
 from tests.support.kafka import Kafka
+from tests.support.mock_registry import mock_registry  # noqa: F401
 from tests.support.registry import registry, registry_server  # noqa: F401
 from tests.support.scene import Scene
 

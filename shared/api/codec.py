@@ -21,7 +21,9 @@ class Codec(ABC):
     """A format for `decode=` and `encode=`. One instance serves all threads."""
 
     _registry: ClassVar[Mapping[str, str] | None] = None
-    """The registry's settings. None where kafkasup has not loaded the app, as in a test."""
+    """The registry's settings. None where kafkasup has not loaded the app, as in a script or a test."""
+    _is_under_test: ClassVar[bool] = False
+    """Only then may a registry in memory stand in. Its ids mean other schemas to every other process."""
     _longest_wait_s: ClassVar[float] = math.inf
     """For the registry. A call that ran into its handler's timeout there would be blamed for that."""
     _last_made: ClassVar["Codec | None"] = None

@@ -1,6 +1,7 @@
 """Asks a registry through Confluent's client, and tells a no from an outage. Each call blocks, and keeps nothing."""
 
 import contextlib
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,19 +11,15 @@ from confluent_kafka.schema_registry.error import OAuthTokenError, SchemaRegistr
 from kafkasup.shared.api.codec import RegistryError
 from kafkasup.shared.config.registry_settings import may_register, registry_config
 from kafkasup.shared.errors import Misconfigured
-from kafkasup.shared.schemas.schema import Schema, SchemaId
+from kafkasup.shared.schemas.schema import Schema, SchemaId, Unusable
 
 _NOT_FOUND = 40401, 40402, 40403
 """The API's codes for a subject, a version and a schema. Any other 404 comes from a wrong URL or from a proxy."""
 _REFUSED_SCHEMA = 409, 422
 
 
-class Forbidden(RegistryError):
-    """The login may not have this one thing. The registry itself is up."""
-
-
-class _NotFound(ValueError):
-    pass
+class NotFound(Unusable):
+    """A replica that lags says so too, and so does Karapace to a login that lacks the right."""
 
 
 class Client:
@@ -45,38 +42,37 @@ class Client:
             if not isinstance(self._client.get_subjects(limit=1), list):
                 raise TypeError
 
-    def by_id(self, schema_id: SchemaId, dialect: str | None) -> Schema:
-        with contextlib.suppress(_NotFound), self._asking(f"read schema {schema_id}"):
+    def by_id(self, schema_id: SchemaId, subject: str | None) -> Schema:
+        with self._asking(f"read schema {schema_id}"):
             if isinstance(schema_id, int):
-                return self._ours(self._client.get_schema(schema_id, fmt=dialect), dialect)
+                return self._ours(self._client.get_schema(schema_id, subject, reference_format="qualified"), subject)
             try:
-                return self._ours(self._client.get_schema_by_guid(str(schema_id), fmt=dialect), dialect)
+                return self._ours(self._client.get_schema_by_guid(str(schema_id)), subject)
             except SchemaRegistryError as error:
                 if error.http_status_code != 404:
                     raise
-            self.ping()  # A registry from before GUIDs has no such path, and answers as a wrong URL does.
-        raise ValueError(f"The schema registry at {self.url} has no schema {schema_id}, or none that it refers to.")
+        self.ping()  # A registry from before GUIDs has no such path, and answers as a wrong URL does.
+        raise NotFound(f"The schema registry at {self.url} has no schema {schema_id}.")
 
-    def latest(self, subject: str, dialect: str | None) -> Schema | None:
+    def latest(self, subject: str) -> Schema | None:
         with self._asking(f"read subject {subject}"):
             try:
-                found = self._client.get_latest_version(subject, fmt=dialect)
+                found = self._client.get_latest_version(subject)
             except SchemaRegistryError as error:
                 if error.error_code in _NOT_FOUND:
                     return None
                 raise
-            return self._ours(found.schema, dialect)._replace(id=int(found.schema_id))
+            return self._ours(found.schema, found.subject or subject)._replace(id=int(found.schema_id))
 
     def register(self, subject: str, schema: Schema) -> Schema:
-        found = self._version_of(subject, schema)
-        with self._asking(f"read subject {subject}"):
-            stored = self._client.get_schema(found.schema_id)  # Only this answer has the subject's rules.
-            return schema._replace(id=int(found.schema_id), has_write_rules=_has_rules(stored, to_write=True))
+        """Gives it as readers get it. Only that has the subject's rules, and the text that numbers its messages."""
+        schema_id = int(self._version_of(subject, schema).schema_id)
+        return self.by_id(schema_id, subject)._replace(id=schema_id)
 
     def _version_of(self, subject: str, schema: Schema) -> Any:
         """It looks first, because many logins may read a subject and not write to it."""
         references = [
-            confluent.SchemaReference(name, name, self._version_of(name, each).version)
+            confluent.SchemaReference(name, other := _beside(subject, name), self._version_of(other, each).version)
             for name, each in schema.references
         ]
         theirs = confluent.Schema(schema.text, schema.kind, references)
@@ -88,7 +84,10 @@ class Client:
         try:
             with self._asking(f"register the app's schema in subject {subject}", gives_schema=True):
                 self._client.register_schema(subject, theirs)
-        except ValueError as refusal:  # Apicurio also refuses when another worker has just registered the same.
+        except (
+            NotFound,
+            ValueError,
+        ) as refusal:  # Apicurio also refuses when another worker has just registered the same.
             failure = refusal
         if found := self._look_up(subject, theirs):
             return found
@@ -96,19 +95,19 @@ class Client:
 
     def _look_up(self, subject: str, theirs: Any) -> Any:
         what = f"look for the app's schema in subject {subject}"
-        with contextlib.suppress(_NotFound), self._asking(what, gives_schema=True):
+        with contextlib.suppress(NotFound), self._asking(what, gives_schema=True):
             return self._client.lookup_schema(subject, theirs)
         return None
 
-    def _ours(self, theirs: Any, dialect: str | None) -> Schema:
+    def _ours(self, theirs: Any, subject: str | None) -> Schema:
         if not isinstance(theirs.schema_str, str):
             raise TypeError
-        references = tuple(
-            (it.name, self._ours(self._client.get_version(it.subject, it.version, True, dialect).schema, dialect))
-            for it in theirs.references or ()
-        )
+        references = []
+        for each in theirs.references or ():
+            found = self._client.get_version(other := _beside(subject, each.subject), each.version, True)
+            references.append((each.name, self._ours(found.schema, found.subject or other)))
         rules = _has_rules(theirs, to_write=False), _has_rules(theirs, to_write=True)
-        return Schema(theirs.schema_type or "AVRO", theirs.schema_str, references, 0, *rules)
+        return Schema(theirs.schema_type or "AVRO", theirs.schema_str, tuple(references), 0, *rules)
 
     @contextlib.contextmanager
     def _asking(self, what: str, *, gives_schema: bool = False) -> Iterator[None]:
@@ -134,14 +133,20 @@ class Client:
             return RegistryError(f"{registry} gave no answer: {name}.")
         status = error.http_status_code
         if status == 404 and error.error_code in _NOT_FOUND:
-            return _NotFound(f"{registry} lacks a schema that is needed to {what}.")
+            return NotFound(f"{registry} has no schema for this login when asked to {what}.")
         if status in _REFUSED_SCHEMA and gives_schema:
             return ValueError(f"{registry} refuses to {what}: {' '.join(str(error.error_message).split())[:300]}")
         if status == 401:
             return RegistryError(f"{registry} refuses the login. Check basic.auth.user.info or bearer.auth.*.")
         if status == 403:
-            return Forbidden(f"{registry} does not allow this login to {what}.")
+            return Unusable(f"{registry} does not allow this login to {what}.")
         return RegistryError(f"{registry} answers HTTP {status}.{' Check schema.registry.url.' * (status < 405)}")
+
+
+def _beside(subject: str | None, other: str) -> str:
+    """A reference is in its schema's context, as `:.eu:orders-value` is in `.eu`, unless it names one itself."""
+    context = re.match(r":\.[^:]*:", subject or "")
+    return context[0] + other if context and not other.startswith(":.") else other
 
 
 def _has_rules(theirs: Any, *, to_write: bool) -> bool:

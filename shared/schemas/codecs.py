@@ -5,7 +5,7 @@ import json
 import os
 import threading
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, ClassVar
 
 from kafkasup.shared.api.codec import Codec, RegistryError
@@ -28,10 +28,16 @@ class _Registries:
         self._lock = threading.Lock()
         self._remote: Any = None
 
-    def of(self, settings: Mapping[str, str] | None) -> Registry:
-        """Raises Misconfigured."""
-        if settings is None:
+    def current(self) -> Registry:
+        if Codec._registry is None and Codec._is_under_test:
             return self._memory
+        try:
+            return self.of(_of_script() if Codec._registry is None else Codec._registry)
+        except Misconfigured as error:  # One that a handler makes is not seen at the start. The record is not at fault.
+            raise RegistryError(str(error)) from None
+
+    def of(self, settings: Mapping[str, str]) -> Registry:
+        """Raises Misconfigured."""
         if self._remote is None or self._remote.settings is not settings:
             from kafkasup.shared.schemas.remote import RemoteRegistry
 
@@ -42,6 +48,19 @@ class _Registries:
 
 
 _REGISTRIES = _Registries()
+
+
+@cache
+def _of_script() -> Mapping[str, str]:
+    """From the file and the variables that a command would read. Raises Misconfigured."""
+    from kafkasup.shared.config.sources import load_settings
+
+    if not (registry := load_settings({}, (), None, os.environ, needs_group=False).registry).get("url"):
+        raise Misconfigured(
+            "schema.registry.url is not set. Put it under [client] in kafkasup.toml. In a test, import "
+            "kafkasup.testing, which brings a registry in memory."
+        )
+    return registry
 
 
 class _RegistryCodec(Codec):
@@ -66,37 +85,34 @@ class _RegistryCodec(Codec):
     @property
     def schema(self) -> str:
         """The text of the schema that was given, or else of the one that the type stands for. Raises TypeError."""
-        return self._format.own_schema().text
+        return self._format.own_schema.text
 
     def decode(self, record: Record, *, is_key: bool = False) -> Any:
         if (data := record.key if is_key else record.value) is None:
             return None
         schema_id, body = unframed(record, data, is_key)
-        return self._format.reader(self._current().by_id(schema_id, self._format.dialect))(body)
+        return self._format.reader(_REGISTRIES.current().by_id(schema_id, self._subject_of(record.topic, is_key)))(body)
 
     async def _decode_in_loop(self, record: Record, *, is_key: bool = False) -> Any:
         if (data := record.key if is_key else record.value) is None:
             return None
         schema_id, body = unframed(record, data, is_key)
-        return self._format.reader(await self._current().by_id_in_loop(schema_id, self._format.dialect))(body)
+        schema = await _REGISTRIES.current().by_id_in_loop(schema_id, self._subject_of(record.topic, is_key))
+        return self._format.reader(schema)(body)
 
     def encode(self, value: Any, topic: str, *, is_key: bool = False) -> bytes:
-        subject = (self._subject or ("{topic}-key" if is_key else "{topic}-value")).replace("{topic}", topic)
-        form, registry = self._format, self._current()
+        subject, form, registry = self._subject_of(topic, is_key), self._format, _REGISTRIES.current()
         if self._given is not None:
-            return framed(subject, registry.register(subject, form.own_schema()), form, value)
+            return framed(subject, registry.register(subject, form.own_schema), form, value)
         if self._type is None and not isinstance(value, Mapping | list | tuple):
             form = _format(self._module, self._extra, value.__class__, None, only_writes=True)
         return registry.write_with_latest(subject, form, value)
 
     def _check(self) -> None:
-        _REGISTRIES.of(Codec._registry)
+        _REGISTRIES.of(Codec._registry or {})
 
-    def _current(self) -> Registry:
-        try:
-            return _REGISTRIES.of(Codec._registry)
-        except Misconfigured as error:  # One that a handler makes is not seen at the start. The record is not at fault.
-            raise RegistryError(str(error)) from None
+    def _subject_of(self, topic: str, is_key: bool) -> str:
+        return (self._subject or ("{topic}-key" if is_key else "{topic}-value")).replace("{topic}", topic)
 
 
 @lru_cache(MOST_CACHED)
@@ -118,7 +134,7 @@ class Avro(_RegistryCodec):
 
     schema: records are read as this schema, and written with it. By default each is read as it was written, and the
         subject's latest schema writes.
-    subject: for writing. By default "{topic}-value", or "{topic}-key" for a key.
+    subject: by default "{topic}-value", or "{topic}-key" for a key.
     """
 
     __module__ = "kafkasup.schemas"
@@ -129,7 +145,7 @@ class JsonSchema(_RegistryCodec):
     """`JsonSchema()` gives dicts, and `JsonSchema(Order)` that type. Each record is checked against its own schema.
 
     schema: to write with, in place of the subject's latest.
-    subject: for writing. By default "{topic}-value", or "{topic}-key" for a key.
+    subject: by default "{topic}-value", or "{topic}-key" for a key.
     """
 
     __module__ = "kafkasup.schemas"
@@ -140,7 +156,7 @@ class Protobuf(_RegistryCodec):
     """`Protobuf(Order)` gives that class, which protoc has generated.
 
     schema: the text of a .proto file to write with, in place of the subject's latest.
-    subject: for writing. By default "{topic}-value", or "{topic}-key" for a key.
+    subject: by default "{topic}-value", or "{topic}-key" for a key.
     """
 
     __module__ = "kafkasup.schemas"

@@ -1,4 +1,4 @@
-"""The registry of a process in which kafkasup has not loaded the app, such as a test's."""
+"""The registry of an app's own tests."""
 
 import threading
 from typing import Any
@@ -14,7 +14,7 @@ class MemoryRegistry(Registry):
         self._by_id: dict[SchemaId, Schema] = {}
         self._latest: dict[str, Schema] = {}
 
-    def by_id(self, schema_id: SchemaId, dialect: str | None) -> Schema:
+    def by_id(self, schema_id: SchemaId, subject: str) -> Schema:
         if schema_id not in self._by_id:
             raise ValueError(
                 f"The registry in memory has no schema {schema_id}. In a test, make each value with the format's "
@@ -31,7 +31,7 @@ class MemoryRegistry(Registry):
     def write_with_latest(self, subject: str, form: Format, value: Any) -> bytes:
         """The type's own schema comes first, so that no test depends on what an earlier one wrote to that topic."""
         try:
-            schema = self.register(subject, form.own_schema())
+            schema = self.register(subject, form.own_schema)
         except TypeError:
             if subject not in self._latest:
                 raise

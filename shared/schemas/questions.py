@@ -13,8 +13,7 @@ from concurrent import futures
 from typing import Any, NamedTuple
 
 from kafkasup.shared.api.codec import Codec, RegistryError
-from kafkasup.shared.schemas.client import Forbidden
-from kafkasup.shared.schemas.schema import MOST_CACHED
+from kafkasup.shared.schemas.schema import MOST_CACHED, Unusable
 
 _THREADS = 4
 _FRESH_S = 1.0
@@ -95,7 +94,7 @@ class Questions:
         with self._lock:
             self._open.pop(key, None)
             until = time.monotonic() + _FRESH_S
-            if isinstance(outcome.error, RegistryError) and not isinstance(outcome.error, Forbidden):
+            if isinstance(outcome.error, RegistryError) and not isinstance(outcome.error, Unusable):
                 self._outage, self._next_try = str(outcome.error), until
                 return outcome
             self._outage = ""

@@ -2,14 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar, NamedTuple
 from uuid import UUID
+
+from kafkasup.shared.api.codec import RegistryError
 
 SchemaId = int | UUID
 Read = Callable[[bytes], Any]
 Write = Callable[[Any], bytes]
-MOST_CACHED = 1000
+MOST_CACHED = 10_000
 
 
 class Schema(NamedTuple):
@@ -34,24 +36,32 @@ class Misfit(ValueError):
     """A value does not fit a schema. The text says where and why, and quotes no value."""
 
 
+class Unusable(RegistryError):
+    """One schema cannot be had or used for now. The registry itself is up."""
+
+
 class Format(ABC):
     """One format for one of the app's types. It asks no server, and serves all threads."""
 
     kind: ClassVar[str]
-    dialect: ClassVar[str | None] = None
-    """The form in which the registry is asked for schemas."""
 
-    def __init__(self) -> None:
+    def __init__(self, kind: Any, schema: str | None) -> None:
+        self._type, self._given = kind, schema
         self.reader = lru_cache(MOST_CACHED)(lambda schema: self._reader(self._usable(schema, schema.has_read_rules)))
         self.writer = lru_cache(MOST_CACHED)(lambda schema: self._writer(self._usable(schema, schema.has_write_rules)))
 
-    @abstractmethod
-    def prepare_to_read(self) -> None:
+    def prepare_to_read(self) -> None:  # noqa: B027
         """Raises TypeError for a type that no record could be read as."""
 
-    @abstractmethod
+    @cached_property
     def own_schema(self) -> Schema:
         """The one that was given, or that the type stands for. Raises TypeError, which says what to do."""
+        if self._given is None and self._type is None:
+            raise TypeError("A dict does not say what its schema is. Register one, or give a type or schema=.")
+        return self._derived() if self._given is None else Schema(self.kind, self._given)
+
+    def _derived(self) -> Schema:
+        raise NotImplementedError
 
     @abstractmethod
     def _reader(self, schema: Schema) -> Read:
@@ -74,10 +84,11 @@ class Registry(ABC):
     """Each call raises RegistryError, or ValueError if the registry says no."""
 
     @abstractmethod
-    def by_id(self, schema_id: SchemaId, dialect: str | None) -> Schema: ...
+    def by_id(self, schema_id: SchemaId, subject: str) -> Schema:
+        """Ids count in each of a registry's contexts apart, and it finds the context by the subject."""
 
-    async def by_id_in_loop(self, schema_id: SchemaId, dialect: str | None) -> Schema:
-        return self.by_id(schema_id, dialect)
+    async def by_id_in_loop(self, schema_id: SchemaId, subject: str) -> Schema:
+        return self.by_id(schema_id, subject)
 
     @abstractmethod
     def register(self, subject: str, schema: Schema) -> Schema:

@@ -1,12 +1,15 @@
-"""Test an app with no broker."""
+"""Test an app with no broker. Once this is imported, formats use a registry in memory in place of the real one."""
 
 from collections.abc import Iterable
 
 from kafkasup.shared.api.app import App
+from kafkasup.shared.api.codec import Codec
 from kafkasup.shared.api.record import Record
 from kafkasup.worker.offline import Outcome, run_offline
 
 __all__ = ["Outcome", "run"]
+
+Codec._is_under_test = True
 
 
 def run(app: App, records: Iterable[Record], *, attempts: int = 3, tracing: bool = False) -> Outcome:

@@ -128,7 +128,7 @@ def test_a_given_schema_becomes_a_version_if_the_registry_allows_it(registry, to
 def test_subjects_and_what_is_said_when_there_is_none(registry, topic, monkeypatch):
     Avro(str).encode("k", topic, is_key=True)
     Avro(Line, subject="{topic}-Line").encode(Line("a"), topic)
-    with pytest.raises(TypeError, match=f"Subject {topic}-value has no schema. .* give Avro a type or schema="):
+    with pytest.raises(TypeError, match=f"Subject {topic}-value has no schema. .* give a type or schema="):
         Avro().encode({"sku": "a"}, topic)
     monkeypatch.setattr(Codec, "_registry", registry.settings | {"auto.register.schemas": "false"})
     with pytest.raises(ValueError, match=r"auto\.register\.schemas is false"):
@@ -265,8 +265,8 @@ def test_protobuf_that_is_another_message_or_none(monkeypatch, orders):
     for body, said in [
         (b"\0", "written as Refund, not Order"),
         (b"\2\x7e", "no message of its schema"),
-        (b"", "which of its schema's messages"),
-        (b"\xfe\xff\xff\xff\x0f", "which of its schema's messages"),
+        (b"", "no message of its schema"),
+        (b"\xfe\xff\xff\xff\x0f", "no message of its schema"),
         (b"\2\2\x2a\xff\xff\xff\xff\x07", "no valid Order"),
     ]:
         with pytest.raises(ValueError, match=said):

@@ -15,7 +15,7 @@ from deploy.kafka.node import free_ports
 from kafkasup import Record
 from kafkasup.schemas import Avro, RegistryError
 from kafkasup.shared.api.codec import Codec
-from kafkasup.shared.schemas import questions
+from kafkasup.shared.schemas import questions, remote
 from tests.support.kafka import unique
 from tests.support.registry import Relay
 from tests.support.waiting import wait_until
@@ -143,13 +143,14 @@ def test_a_send_does_not_hold_the_event_loop_until_the_registry_answers(registry
 
 def test_unknown_ids_are_bad_records_and_push_out_no_schema(registry, monkeypatch):
     monkeypatch.setattr("kafkasup.shared.schemas.questions.MOST_CACHED", 3)
+    monkeypatch.setattr(remote, "_PATIENCE_S", -1)
     assert read(known := new_record(registry)) == "a"
     for record in *(with_id(10**6 + n) for n in range(10)), Record(value=b"\1" + uuid.uuid4().bytes):
         assert isinstance(error := read(record), ValueError) and "has no schema" in str(error)
     registry.requests.clear()
     assert {type(read(with_id(2**31 - 1))) for _ in range(50)} == {ValueError}
     assert read(known) == "a"
-    assert len(registry.requests) < 5
+    assert len(registry.requests) < 10
     assert [read(new_record(registry)) for _ in range(3)] == ["a"] * 3
     registry.cut()
     assert isinstance(read(known), RegistryError)

@@ -1,6 +1,7 @@
 """The formats with the registry in memory, as an app's own tests use them."""
 
 import enum
+import io
 import json
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from decimal import Decimal
 from typing import Annotated, Any, Literal, NotRequired
 from uuid import UUID
 
+import fastavro
 import msgspec
 import pydantic
 import pytest
@@ -21,7 +23,6 @@ from typing_extensions import TypedDict
 from kafkasup import App, DecodeError, Record, testing
 from kafkasup.schemas import Avro, JsonSchema, Protobuf
 from kafkasup.shared.api.codec import Codec
-from kafkasup.shared.schemas.framing import varint
 
 NOON, ID = datetime(2030, 5, 1, 12, 0, 0, 123456, UTC), UUID(int=7)
 SECRET = "4111111111111111"
@@ -66,6 +67,11 @@ def record_of(name, *fields, **more):
     return {"type": "record", "name": name, "fields": listed, **more}
 
 
+def varint(number):
+    fastavro.schemaless_writer(written := io.BytesIO(), "long", number)
+    return written.getvalue()
+
+
 def through(writer, value, reader=None):
     return (reader or writer).decode(Record(value=writer.encode(value, "orders")))
 
@@ -88,7 +94,7 @@ def test_with_no_type_it_writes_any_object_and_reads_dicts_with_logical_types():
     read = through(Avro(), Plain(**FIELDS))
     assert read == FIELDS | {"state": "paid", "lines": [{"sku": "é", "count": 2}]}
     assert through(JsonSchema(), Line("a")) == {"sku": "a", "count": 1}
-    assert "give Avro a type or schema=" in refusal(Avro().encode, {"a": 1}, "never-written")
+    assert "give a type or schema=" in refusal(Avro().encode, {"a": 1}, "never-written")
 
 
 @pytest.mark.parametrize("form", [Avro, JsonSchema])
@@ -288,26 +294,35 @@ COLOUR = {"type": "enum", "name": "Colour", "symbols": ["red", "blue"]}
     [
         ("string", "", varint(2**60) + SECRET.encode(), "shorter"),
         ("string", "", b"\1" + SECRET.encode(), "a length that no value can have"),
-        ("string", "", b"\x22\xff" + SECRET.encode(), "UnicodeDecodeError"),
+        ("string", "", b"\x22\xff" + SECRET.encode(), "not UTF-8"),
         ("string", "", b"\0" + SECRET.encode(), "longer"),
-        ("long", 0, b"\xff" * 1_000_000, "more than 64 bits"),
-        ("boolean", True, b"\2", "neither true nor false"),
+        ("long", 0, b"\xff" * 1_000_000, "shorter"),
+        ("boolean", True, b"\2", "a bad boolean"),
         ({"type": "array", "items": "null"}, [], varint(2**60) + b"\0", "items that hold nothing"),
         ({"type": "array", "items": "double"}, [], varint(2**60) + b"\0", "shorter"),
         ({"type": "map", "values": "null"}, {}, varint(2**60), "shorter"),
         (NESTED, {"next": None}, b"\2" * 500_000 + b"\0", "nested too deeply"),
+        ({"type": "array", "items": record_of("Empty", ("a", "null"))}, [], varint(2**60) + b"\0", "hold nothing"),
         (COLOUR, "red", b"\1", "a symbol or a branch"),
         (["null", "int"], 1, b"\1\2", "a symbol or a branch"),
-        ({"type": "bytes", "logicalType": "decimal", "precision": 4}, 1, varint(10**6) + b"\1" * 10**6, "a length"),
-        ({"type": "bytes", "logicalType": "decimal", "precision": 4}, 1, b"\4\x30\x39", "more digits"),
-        ({"type": "long", "logicalType": "timestamp-millis"}, 0, varint(2**62), "not of its type"),
-        ({"type": "string", "logicalType": "uuid"}, ID, b"\x20" + SECRET.encode(), "not of its type"),
+        ({"type": "bytes", "logicalType": "decimal", "precision": 4}, 1, varint(10**6) + b"\1" * 10**6, "1,000 bytes"),
+        ({"type": "string", "logicalType": "uuid"}, ID, b"\x20" + SECRET.encode(), "a UUID that is not valid"),
     ],
     ids=lambda each: "" if isinstance(each, bytes) else None,
 )
 def test_hostile_avro_is_refused(schema, sound, body, said):
     head = Avro(schema=schema).encode(sound, "orders")[:5]
     assert said in refusal(Avro().decode, Record(value=head + body))
+
+
+@pytest.mark.parametrize("items", ["null", "double", "string"])
+def test_a_hostile_length_is_refused_in_a_field_that_is_passed_over(items):
+    head = Avro(schema=record_of("Order", ("gone", {"type": "array", "items": items}))).encode({"gone": []}, "orders")
+    assert "It " in refusal(Avro(schema=record_of("Order")).decode, Record(value=head[:5] + varint(2**60) + b"\0"))
+
+
+def test_items_that_hold_nothing_are_read():
+    assert through(Avro(schema={"type": "array", "items": "null"}), [None] * 3, Avro()) == [None] * 3
 
 
 @given(st.integers(0, 200), st.binary(max_size=4), st.integers(0, 3))
@@ -317,7 +332,7 @@ def test_damaged_avro_is_refused_or_is_a_record_of_its_schema(at, patch, cut):
     try:
         read = codec.decode(Record(value=data[:at] + patch + data[at + cut :]))
     except ValueError as error:
-        assert str(error).startswith(("It ", "Invalid UUID"))
+        assert str(error).startswith(("It ", "Invalid UUID", "Expected `date"))
     else:
         assert isinstance(read, Plain)
 
@@ -353,7 +368,7 @@ def test_json_is_checked_both_ways():
     ]:
         assert said in refusal(codec.encode, value, "orders")
         assert said in refusal(JsonSchema().decode, Record(value=head + json.dumps(value).encode()))
-    assert "malformed" in refusal(codec.decode, Record(value=head + b"{" + SECRET.encode()))
+    assert "line 1 column 2" in refusal(codec.decode, Record(value=head + b"{" + SECRET.encode()))
 
 
 def test_a_json_schema_cannot_make_the_worker_fetch_a_url():

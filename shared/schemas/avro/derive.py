@@ -16,7 +16,7 @@ from uuid import UUID
 import msgspec
 from typing_extensions import get_type_hints, is_typeddict
 
-from kafkasup.shared.schemas.avro.scalars import Wrong, unscaled
+from kafkasup.shared.schemas.avro.logical import Wrong, logical_of
 
 _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _INSTANT = {"type": "long", "logicalType": "timestamp-micros"}
@@ -179,9 +179,9 @@ def _default(branch: Any, default: Any) -> Any:
         if branch == "double" and type(default) is int:
             return float(default)
         return default if branch != "bytes" and _SIMPLE.get(type(default)) == branch else _NO_DEFAULT
-    if branch.get("logicalType") == "decimal":
+    if branch.get("logicalType") == "decimal" and (decimal := logical_of(branch | {"logical": "decimal"})):
         with contextlib.suppress(Wrong):
-            if (written := unscaled(default, branch)) is not NotImplemented:
+            if isinstance(written := decimal.write(default), bytes):
                 return written.decode("latin-1")
     if isinstance(default, str) and default in branch.get("symbols", ()):
         return default

@@ -4,13 +4,17 @@ Left to itself it drops unknown fields, cuts 1.5 to 1 for a long, takes a naive 
 the first of two records that look alike.
 """
 
+import contextlib
 from collections.abc import Callable, Mapping, Set
 from enum import Enum
+from functools import partial
 from typing import Any
 
+from kafkasup.shared.api.json_values import without_numpy
+from kafkasup.shared.schemas.avro.logical import Wrong
 from kafkasup.shared.schemas.avro.objects import fields_of
 from kafkasup.shared.schemas.avro.parsed import Parsed
-from kafkasup.shared.schemas.avro.scalars import Fit, Wrong, scalar, scalar_from_json, wrong_type
+from kafkasup.shared.schemas.avro.scalars import Fit, scalar, wrong_type
 from kafkasup.shared.schemas.schema import Misfit
 
 _LATER = {"map": 1, "double": 2, "float": 3, "string": 4}
@@ -20,12 +24,12 @@ _LATER = {"map": 1, "double": 2, "float": 3, "string": 4}
 class _Made(dict[str, Fit]):
     """The fitters of records so far, by name."""
 
-    scalar: Callable[[str, Mapping[str, Any]], Fit]
+    from_json: bool
 
 
 def fitter(schema: Parsed, *, from_json: bool = False) -> Callable[[Any], Any]:
     """What it gives raises Misfit."""
-    (records := _Made()).scalar = scalar_from_json if from_json else scalar
+    (records := _Made()).from_json = from_json
     fit = _fitter(schema, schema.root, records)
 
     def fit_whole(value: Any) -> Any:
@@ -38,28 +42,36 @@ def fitter(schema: Parsed, *, from_json: bool = False) -> Callable[[Any], Any]:
     return fit_whole
 
 
-def default_of(schema: Parsed, node: Any, default: Any) -> Any:
-    """A field's default, which the schema has as JSON, as fastavro writes it."""
-    node = schema.resolved(node)
-    match schema.kind(node):
+def defaults_of(schema: Parsed, fields: list[Any]) -> dict[str, Any]:
+    """The schema has them as JSON, and these are as fastavro writes them. One that does not fit is left out."""
+    defaults = {}
+    for each in fields:
+        with contextlib.suppress(Wrong, AttributeError, KeyError, TypeError, ValueError):
+            defaults[each["name"]] = _default(schema, each["type"], each["default"])
+    return defaults
+
+
+def _default(schema: Parsed, node: Any, default: Any) -> Any:
+    match (resolved := schema.resolved(node))["type"]:
         case "union":
             branch = "null" if default is None else next((it for it in node if schema.kind(it) != "null"), "null")
-            return schema.name(branch), default_of(schema, branch, default)
-        case "bytes" | "fixed":
-            return default.encode("latin-1")
+            return schema.name(branch), _default(schema, branch, default)
         case "array":
-            return [default_of(schema, node["items"], each) for each in default]
+            return _array(partial(_default, schema, node["items"]))(default)
         case "map":
-            return {key: default_of(schema, node["values"], each) for key, each in default.items()}
+            return _map(partial(_default, schema, node["values"]))(default)
         case "record" | "error":
-            given = {it["name"]: it.get("default") for it in node["fields"]} | default
-            return {it["name"]: default_of(schema, it["type"], given[it["name"]]) for it in node["fields"]}
-    return default
+            given = {it["name"]: it.get("default") for it in resolved["fields"]} | default
+            return {it["name"]: _default(schema, it["type"], given[it["name"]]) for it in resolved["fields"]}
+        case "bytes" | "fixed":
+            default = default.encode("latin-1")
+        case "float" | "double":
+            default = float(default)  # NaN is spelled as text.
+    return scalar(resolved)(default)
 
 
 def _fitter(schema: Parsed, node: Any, records: _Made) -> Fit:
-    node = schema.resolved(node)
-    match kind := schema.kind(node):
+    match (resolved := schema.resolved(node))["type"]:
         case "union":
             return _union(schema, node, records)
         case "array":
@@ -67,13 +79,13 @@ def _fitter(schema: Parsed, node: Any, records: _Made) -> Fit:
         case "map":
             return _map(_fitter(schema, node["values"], records))
         case "record" | "error":
-            return records.get(node["name"]) or _record(schema, node, records)
-    return records.scalar(kind, node if isinstance(node, dict) else {})
+            return records.get(resolved["name"]) or _record(schema, resolved, records)
+    return scalar(resolved, from_json=records.from_json)
 
 
 def _array(item: Fit) -> Fit:
     def fit(value: Any) -> Any:
-        if not isinstance(value, list | tuple | Set):
+        if not isinstance(value := without_numpy(value), list | tuple | Set):
             raise wrong_type(value, "an array")
         return [item(each) for each in value]
 
@@ -81,7 +93,7 @@ def _array(item: Fit) -> Fit:
 
 
 def _map(item: Fit) -> Fit:
-    key = scalar("string", {})
+    key = scalar({"type": "string"})
 
     def fit(value: Any) -> Any:
         if not isinstance(value, Mapping):
@@ -93,7 +105,7 @@ def _map(item: Fit) -> Fit:
 
 def _record(schema: Parsed, node: Any, records: _Made) -> Fit:
     fits: dict[str, Fit] = {}
-    defaults = {it["name"]: default_of(schema, it["type"], it["default"]) for it in node["fields"] if "default" in it}
+    defaults = defaults_of(schema, node["fields"])
 
     def fit(value: Any) -> Any:
         if (given := fields_of(value)) is None:

@@ -1,14 +1,15 @@
-"""An Avro schema as fastavro wants it, with what it refers to written in."""
+"""An Avro schema as fastavro wants it. Like Java, it does not refuse one for a bad default or logical type."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 from fastavro import parse_schema
 
 from kafkasup.shared.schemas.schema import Schema
 
-NAMED = "record", "error", "enum", "fixed"
+WHOLE = "KafkasupWhole"
+"""A record whose one field, of the same name, is the value. fastavro would parse any other root again in each call."""
 
 
 class Parsed:
@@ -16,50 +17,45 @@ class Parsed:
         """Raises ValueError."""
         self.named: dict[str, Any] = {}
         try:
-            for text in schema.all_references().values():
-                # Two references may both spell out a third type, which fastavro refuses within one call.
-                parse_schema(json.loads(text), self.named)
-            plain = self._whole(parse_schema(json.loads(schema.text), self.named), set())
-            self.named = {}
-            self.root: Any = parse_schema(plain, self.named)
+            # One at a time, because two references may both spell out a third type. The last is the schema itself.
+            for text in (*schema.all_references().values(), schema.text):
+                field = {"name": WHOLE, "type": json.loads(text, object_hook=_without_logical_type)}
+                whole = {"type": "record", "name": WHOLE, "fields": [field]}
+                self.whole: Any = parse_schema(whole, self.named, _ignore_default_error=True)
         except Exception as error:
             raise ValueError(f"The schema is no valid Avro. {type(error).__name__}: {error!s:.200}") from None
+        self.root = self.whole["fields"][0]["type"]
+        self.fields = [field for node in self.named.values() for field in node.get("fields", ())]
 
-    def resolved(self, node: Any) -> Any:
-        return self.named.get(node, node) if isinstance(node, str) else node
+    def resolved(self, node: Any) -> dict[str, Any]:
+        """As an object, however it is spelled."""
+        if isinstance(node, list):
+            return {"type": "union"}
+        return self.named.get(node, {"type": node}) if isinstance(node, str) else node  # type: ignore[no-any-return]
 
     def kind(self, node: Any) -> str:
-        node = self.resolved(node)
-        return "union" if isinstance(node, list) else node if isinstance(node, str) else node["type"]
+        return str(self.resolved(node)["type"])
 
     def name(self, node: Any) -> str:
         """A named type's full name, and for others their kind."""
-        return self.resolved(node)["name"] if self.kind(node) in NAMED else self.kind(node)
+        return str(self.resolved(node).get("name") or self.kind(node))
 
-    def nodes(self) -> Iterator[dict[str, Any]]:
-        """Each type that is spelled out as an object."""
-        waiting = [self.root]
-        while waiting:
-            if isinstance(node := waiting.pop(), list):
-                waiting += node
-            elif isinstance(node, dict):
-                yield node
-                waiting += [node.get("items"), node.get("values"), *(it["type"] for it in node.get("fields", ()))]
+    def rewrite(self, change: Callable[[Any, str], Any]) -> None:
+        """Replaces each use of a type, inner ones first. `change` gets it and the name of its field."""
 
-    def _whole(self, node: Any, seen: set[str]) -> Any:
-        """With each named type spelled out where it first appears."""
-        if isinstance(node := self.resolved(node), list):
-            return [self._whole(each, seen) for each in node]
-        if isinstance(node, str):
-            return node
-        whole = {key: each for key, each in node.items() if not key.startswith("__")}
-        if node["type"] in NAMED:
-            if node["name"] in seen:
-                return node["name"]
-            seen.add(node["name"])
-            whole["namespace"] = node["name"].rpartition(".")[0]
-        for key in whole.keys() & {"items", "values"}:
-            whole[key] = self._whole(node[key], seen)
-        if "fields" in node:
-            whole["fields"] = [it | {"type": self._whole(it["type"], seen)} for it in node["fields"]]
-        return whole
+        def changed(node: Any, field: str) -> Any:
+            if isinstance(node, list):
+                node = [changed(each, field) for each in node]
+            elif part := {"array": "items", "map": "values"}.get(self.kind(node)):
+                node = node | {part: changed(node[part], field)}
+            return change(node, field)
+
+        for each in self.fields:
+            each["type"] = changed(each["type"], each["name"])
+
+
+def _without_logical_type(node: dict[str, Any]) -> dict[str, Any]:
+    """`logical` converts them. fastavro would round a decimal, and fail a record for a time that Python cannot hold."""
+    if "type" in node and node.get("logicalType", "duration") != "duration":
+        node["logical"] = node.pop("logicalType")
+    return node

@@ -1,88 +1,62 @@
-"""Which Python values each of Avro's simple and logical types takes."""
+"""Which Python values each of Avro's simple types takes."""
 
 import contextlib
-import struct
+import math
 from collections.abc import Callable, Mapping
-from datetime import date, datetime, time, timedelta
-from decimal import MAX_PREC, Context, Decimal
+from datetime import date, time, timedelta
+from decimal import Decimal
 from enum import Enum
 from typing import Any
 from uuid import UUID
 
 import msgspec
 
+from kafkasup.shared.api.json_values import without_numpy
+from kafkasup.shared.schemas.avro.logical import Wrong, logical_of
+
 Fit = Callable[[Any], Any]
-_EXACT = Context(prec=MAX_PREC)
-_SPELLED = {"decimal": Decimal, "date": date, "time": time, "timestamp": datetime, "bytes": bytes, "fixed": bytes}
-
-
-class Wrong(Exception):
-    """Its text ends a sentence that starts with the field."""
-
-    def __init__(self, text: str, *path: str) -> None:
-        super().__init__(text)
-        self.path = list(path)
+_FLOAT_LIMIT = 2.0**128 - 2.0**103
+"""The least that is rounded to infinity in 32 bits."""
 
 
 def wrong_type(value: Any, wanted: str) -> Wrong:
     return Wrong(f"is of type {type(value).__name__}, where the schema has {wanted}")
 
 
-def scalar(kind: str, node: Mapping[str, Any]) -> Fit:
-    """What it gives raises Wrong."""
-    logical = node.get("logicalType", "")
-    convert = _LOGICAL.get((kind, logical)) or _PLAIN[kind]
+def scalar(node: Mapping[str, Any], *, from_json: bool = False) -> Fit:
+    """What it gives raises Wrong. `from_json` takes text for what JSON has no type for, and bytes as base64."""
+    logical, plain = logical_of(node), _PLAIN[node["type"]]
+    spelled = from_json and (logical.kind if logical else plain is _bytes and bytes)
 
     def fit(value: Any) -> Any:
-        if (fitted := convert(value.value if isinstance(value, Enum) else value, node)) is NotImplemented:
-            raise wrong_type(value, logical or kind)
-        return fitted
+        if isinstance(value, Enum):
+            value = value.value
+        elif spelled and isinstance(value, str | float):
+            with contextlib.suppress(msgspec.ValidationError):  # Then it does not fit.
+                value = msgspec.convert(value, spelled)
+        if (fitted := plain(logical.write(value) if logical else value, node)) is not NotImplemented:
+            return fitted
+        if (of_python := without_numpy(value)) is not value and not hasattr(of_python, "dtype"):
+            return fit(of_python)
+        raise wrong_type(value, logical.name if logical else node["type"])
 
     return fit
 
 
-def scalar_from_json(kind: str, node: Mapping[str, Any]) -> Fit:
-    """It also takes what JSON has no type for, as text: bytes in base64, and decimals and times as usual."""
-    fit, logical = scalar(kind, node), node.get("logicalType", "").removeprefix("local-").partition("-")[0]
-    wanted = _SPELLED.get(logical) or _SPELLED.get(kind)
-
-    def convert_and_fit(value: Any) -> Any:
-        if wanted and isinstance(value, str | float):
-            with contextlib.suppress(msgspec.ValidationError):  # Then it does not fit.
-                value = msgspec.convert(value, wanted)
-        return fit(value)
-
-    return convert_and_fit
+def _whole(value: Any, node: Any) -> Any:
+    if not isinstance(value, int) or isinstance(value, bool):
+        return NotImplemented
+    if (value + (value < 0)).bit_length() >= (bits := 32 if node["type"] == "int" else 64):
+        raise Wrong(f"needs more than {bits} bits")
+    return value
 
 
-def _whole(bits: int) -> Callable[[Any, Any], Any]:
-    limit = 1 << (bits - 1)
-
-    def convert(value: Any, _: Any) -> Any:
-        if not isinstance(value, int) or isinstance(value, bool):
-            return NotImplemented
-        if not -limit <= value < limit:
-            raise Wrong(f"needs more than {bits} bits")
-        return value
-
-    return convert
-
-
-_int, _long = _whole(32), _whole(64)
-
-
-def _double(value: Any, _: Any) -> Any:
-    is_exact = isinstance(value, float) or (type(value) is int and abs(value) <= 2**53)
-    return float(value) if is_exact else NotImplemented
-
-
-def _float(value: Any, node: Any) -> Any:
-    try:
-        if (number := _double(value, node)) is not NotImplemented:
-            struct.pack("<f", number)
-    except OverflowError:
-        raise Wrong("needs more than 32 bits") from None
-    return number
+def _fraction(value: Any, node: Any) -> Any:
+    if not (isinstance(value, float) or (type(value) is int and abs(value) <= 2**53)):
+        return NotImplemented
+    if node["type"] == "float" and _FLOAT_LIMIT <= abs(value) < math.inf:
+        raise Wrong("needs more than 32 bits")
+    return float(value)
 
 
 def _string(value: Any, _: Any) -> Any:
@@ -97,7 +71,7 @@ def _bytes(value: Any, node: Any) -> Any:
     if isinstance(value, UUID) and node.get("size") == 16:
         return value.bytes
     if not isinstance(value, bytes | bytearray):
-        return NotImplemented
+        return value if isinstance(value, timedelta) and node.get("logicalType") == "duration" else NotImplemented
     if len(value) != node.get("size", len(value)):
         raise Wrong(f"is not {node['size']} bytes long")
     return bytes(value)
@@ -109,65 +83,12 @@ def _symbol(value: Any, node: Any) -> Any:
     return value
 
 
-def _uuid(value: Any, _: Any) -> Any:
-    try:
-        return str(UUID(str(value))) if isinstance(value, str | UUID) else NotImplemented
-    except ValueError:
-        raise Wrong("is no UUID") from None
-
-
-def unscaled(value: Any, node: Mapping[str, Any]) -> Any:
-    """A decimal's bytes. It is never rounded."""
-    if not isinstance(value, Decimal | int) or isinstance(value, bool):
-        return NotImplemented
-    number, scale, precision = Decimal(value), node.get("scale", 0), node["precision"]
-    if not number.is_finite() or (number and number.adjusted() >= precision - scale):
-        raise Wrong(f"does not fit in {precision - scale} digits before the point")
-    if (shifted := number.scaleb(scale, _EXACT)) != shifted.to_integral_value():
-        raise Wrong(f"has more than {scale} decimal places. Round it first")
-    whole = int(shifted)
-    return whole.to_bytes(node.get("size") or (whole + (whole < 0)).bit_length() // 8 + 1, signed=True)
-
-
-def _moment(*, has_zone: bool) -> Callable[[Any, Any], Any]:
-    def convert(value: Any, node: Any) -> Any:
-        if not isinstance(value, datetime):
-            return _long(value, node)
-        if (value.utcoffset() is not None) != has_zone:
-            raise Wrong(f"must be a datetime {'with a' if has_zone else 'with no'} time zone")
-        return value
-
-    return convert
-
-
-def _time(value: Any, node: Any) -> Any:
-    if isinstance(value, time) and value.tzinfo is not None:
-        raise Wrong("must be a time with no time zone")
-    return value if isinstance(value, time) else _PLAIN[node["type"]](value, node)
-
-
 _PLAIN: dict[str, Callable[[Any, Any], Any]] = {
     "null": lambda value, _: None if value is None else NotImplemented,
     "boolean": lambda value, _: value if isinstance(value, bool) else NotImplemented,
-    "int": _int,
-    "long": _long,
-    "float": _float,
-    "double": _double,
     "string": _string,
-    "bytes": _bytes,
-    "fixed": _bytes,
     "enum": _symbol,
-}
-_LOGICAL: dict[tuple[str, str], Callable[[Any, Any], Any]] = {
-    ("bytes", "decimal"): unscaled,
-    ("fixed", "decimal"): unscaled,
-    ("string", "uuid"): _uuid,
-    ("int", "date"): lambda it, node: it if isinstance(it, date) and not isinstance(it, datetime) else _int(it, node),
-    ("int", "time-millis"): _time,
-    ("long", "time-micros"): _time,
-    ("long", "timestamp-millis"): _moment(has_zone=True),
-    ("long", "timestamp-micros"): _moment(has_zone=True),
-    ("long", "local-timestamp-millis"): _moment(has_zone=False),
-    ("long", "local-timestamp-micros"): _moment(has_zone=False),
-    ("fixed", "duration"): lambda value, node: value if isinstance(value, timedelta) else _bytes(value, node),
+    **dict.fromkeys(("int", "long"), _whole),
+    **dict.fromkeys(("float", "double"), _fraction),
+    **dict.fromkeys(("bytes", "fixed"), _bytes),
 }

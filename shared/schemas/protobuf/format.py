@@ -1,58 +1,41 @@
 """Reads and writes one generated class. After the schema's id, a record says which of the file's messages it is."""
 
 import base64
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 from google.protobuf.descriptor_pb2 import DescriptorProto, FieldDescriptorProto
 from google.protobuf.message import DecodeError, Message
 
-from kafkasup.shared.schemas.framing import read_varint, varint
-from kafkasup.shared.schemas.protobuf.outline import outline
+from kafkasup.shared.schemas.protobuf.protoc import BUILT_IN, Indexes, compiled, walk
 from kafkasup.shared.schemas.schema import Format, Misfit, Read, Schema, Write
-
-_BUILT_IN = "google/protobuf/", "google/type/", "confluent/"
-"""Files that every registry has."""
-_DEEPEST = 100
-_Path = tuple[int, ...]
 
 
 class ProtobufFormat(Format):
-    kind, dialect = "PROTOBUF", "serialized"
+    kind = "PROTOBUF"
 
     def __init__(self, kind: Any, schema: str | None) -> None:
-        super().__init__()
         if not (isinstance(kind, type) and issubclass(kind, Message)):
             raise TypeError("Protobuf takes a class that protoc has generated, such as Protobuf(orders_pb2.Order).")
-        self._class: Any = kind
-        self._given = schema
-        self._name: str = _local_name(self._class.DESCRIPTOR)
-
-    def prepare_to_read(self) -> None:
-        """A generated class can read any message."""
-
-    def own_schema(self) -> Schema:
-        return self._own
+        super().__init__(kind, schema)
+        descriptor = self._type.DESCRIPTOR
+        self._name: str = descriptor.full_name.removeprefix(f"{descriptor.file.package}.")
 
     @cached_property
-    def _own(self) -> Schema:
-        own = _schema_of(self._class.DESCRIPTOR.file)
+    def own_schema(self) -> Schema:
+        own = _schema_of(self._type.DESCRIPTOR.file)
         return own._replace(text=self._given or own.text)
 
     def _reader(self, schema: Schema) -> Read:
-        messages = outline(schema.text).message_type
-        names = {path: name for path, name, _ in walk(messages)}
-        # A producer that counts in the .proto text does not see the entries of maps.
-        ours = {path for maps in (True, False) for path, name, _ in walk(messages, maps) if name == self._name}
+        name_of = name_in(schema)
 
         def read(body: bytes) -> Any:
-            path, start = read_path(body)
-            # Most messages parse as any other, into fields that mean something else.
-            if path not in ours:
-                raise ValueError(f"It was written as {names.get(path, 'no message of its schema')}, not {self._name}.")
+            name, start = name_of(body)
+            if name != self._name:  # Most messages parse as any other, into fields that mean something else.
+                raise ValueError(f"It was written as {name}, not {self._name}.")
             try:
-                message = self._class.FromString(body[start:])
+                message = self._type.FromString(body[start:])
             except DecodeError:
                 raise ValueError(f"It is no valid {self._name}.") from None
             if not message.IsInitialized():
@@ -62,24 +45,22 @@ class ProtobufFormat(Format):
         return read
 
     def _writer(self, schema: Schema) -> Write:
-        file = outline(schema.text)
-        found = [(path, message) for path, name, message in walk(file.message_type) if name == self._name]
-        if not found:
+        files, names = compiled(schema)
+        if (path := next((path for path, name in names.items() if name == self._name), None)) is None:
             raise Misfit(f"The schema has no message {self._name}.")
-        path, root = found[0]
+        ours = self._type.DESCRIPTOR
+        # The schema's package may have another name in the app.
+        packages = [*((each.package, each) for each in files), (ours.file.package, files[-1])]
         theirs = {
-            f"{each.package}.{name}".lstrip("."): message
-            for each in [*map(outline, schema.all_references().values()), file]
-            for _, name, message in walk(each.message_type)
+            f"{package}.{name}".lstrip("."): message
+            for package, file in packages
+            for _, name, message in walk(file.message_type)
         }
-        # The package may have another name there.
-        package = self._class.DESCRIPTOR.file.package
-        theirs |= {f"{package}.{name}".lstrip("."): message for _, name, message in walk(file.message_type)}
-        lacking = set(_lacking(self._class.DESCRIPTOR, root, theirs, set()))
-        head = b"\0" if path == (0,) else b"".join(map(varint, (len(path), *path)))
+        lacking = set(_lacking(ours, theirs, set()))
+        head = _head(path)
 
         def write(value: Any) -> bytes:
-            if not isinstance(value, self._class):
+            if not isinstance(value, self._type):
                 raise TypeError(f"The value is of type {type(value).__name__}, not {self._name}.")
             if lacking and (name := next((it for it in _set_fields(value) if it in lacking), None)):
                 raise Misfit(
@@ -93,48 +74,52 @@ class ProtobufFormat(Format):
 format_of = ProtobufFormat
 
 
-def _local_name(descriptor: Any) -> str:
-    return str(descriptor.full_name.removeprefix(f"{descriptor.file.package}."))
-
-
 def _schema_of(file: Any) -> Schema:
-    imports = tuple((it.name, _schema_of(it)) for it in file.dependencies if not it.name.startswith(_BUILT_IN))
+    imports = tuple((it.name, _schema_of(it)) for it in file.dependencies if not it.name.startswith(BUILT_IN))
     return Schema(ProtobufFormat.kind, base64.b64encode(file.serialized_pb).decode(), imports)
 
 
-def walk(messages: Iterable[DescriptorProto], with_maps: bool = True) -> Iterator[tuple[_Path, str, DescriptorProto]]:
-    for index, message in enumerate(each for each in messages if with_maps or not each.options.map_entry):
-        yield (index,), message.name, message
-        for path, name, inner in walk(message.nested_type, with_maps):
-            yield (index, *path), f"{message.name}.{name}", inner
+def name_in(schema: Schema) -> Callable[[bytes], tuple[str, int]]:
+    """What it gives tells which message a record is, and where that starts."""
+    files, names = compiled(schema)
+    # Confluent's Python serializer counts every map's entry. That is followed where it can mean nothing else.
+    names = {path: name for path, name, _ in walk(files[-1].message_type)} | names
+    heads = {_head(path): name for path, name in names.items()} | {b"\2\0": names.get((0,), "")}
+    sizes = sorted(set(map(len, heads)))
+
+    def name_of(body: bytes) -> tuple[str, int]:
+        for size in sizes:
+            if name := heads.get(body[:size]):
+                return name, size
+        raise ValueError("It was written as no message of its schema.")
+
+    return name_of
 
 
-def read_path(body: bytes) -> tuple[_Path, int]:
-    path = []
-    try:
-        count, at = read_varint(body, 0)
-        if not 0 <= count <= _DEEPEST:
-            raise IndexError
-        for _ in range(count):
-            index, at = read_varint(body, at)
-            path.append(index)
-    except IndexError:
-        raise ValueError("It does not say which of its schema's messages it is.") from None
-    return tuple(path) or (0,), at
+def _head(path: Indexes) -> bytes:
+    """How many indexes there are, and then each, as zigzag numbers. The first message has a short form."""
+    written = bytearray()
+    for number in (0,) if path == (0,) else (len(path), *path):
+        rest = number << 1
+        while rest > 127:
+            written.append(rest & 127 | 128)
+            rest >>= 7
+        written.append(rest)
+    return bytes(written)
 
 
-def _lacking(ours: Any, message: DescriptorProto, theirs: dict[str, DescriptorProto], seen: set[str]) -> Iterator[str]:
+def _lacking(ours: Any, theirs: dict[str, DescriptorProto], seen: set[str]) -> Iterator[str]:
     """The full names of the class's fields that the schema lacks, or has in another shape."""
     seen.add(ours.full_name)
     ours.CopyToProto(own := DescriptorProto())
-    shapes = set(map(_shape, message.field))
+    shapes = set(map(_shape, theirs.get(ours.full_name, DescriptorProto()).field))
     for field in own.field:
         descriptor = ours.fields_by_number[field.number]
         inner = descriptor.message_type
         if _shape(field) not in shapes:
             yield descriptor.full_name
-        elif inner is not None and inner.full_name not in seen and not inner.file.name.startswith(_BUILT_IN):
-            yield from _lacking(inner, theirs.get(inner.full_name, DescriptorProto()), theirs, seen)
+        elif inner is not None and inner.full_name not in seen and not inner.file.name.startswith(BUILT_IN):
+            yield from _lacking(inner, theirs, seen)
 
 
 def _shape(field: FieldDescriptorProto) -> Sequence[object]:

@@ -179,7 +179,7 @@ class LineReader:
             text = file.read_text(encoding="utf-8-sig") if file else None
         except (OSError, ValueError) as error:
             raise Misconfigured(f"Cannot read {file} as text in UTF-8: {error}") from None
-        schema = view.schema_to_write(subject, KINDS[form], text)
+        schema = view.schema_to_write(subject, KINDS[form], text, file.parent if file else None)
         return lambda value: view.write(subject, schema, value, message)
 
 
