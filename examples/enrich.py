@@ -40,6 +40,6 @@ def enrich(record: Record[Order], context: Context) -> None:
     order = record.data
     found = context.thread.db.execute("SELECT tier FROM customers WHERE name = ?", [order.customer]).fetchone()
     if found is None:
-        context.send("orders-to-review", order, key=record.key, headers={"reason": "unknown customer"})
+        context.send("orders-to-review", order, key=record.key, headers={"reason": "unknown customer"}, encode="json")
     else:
-        context.send("orders-enriched", asdict(order) | {"tier": found[0]}, key=record.key)
+        context.send("orders-enriched", asdict(order) | {"tier": found[0]}, key=record.key, encode="json")

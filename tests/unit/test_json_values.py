@@ -3,6 +3,7 @@
 import json
 import math
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy
 import pydantic
@@ -80,3 +81,23 @@ def test_numpys_numbers_and_arrays_are_written():
 def test_a_numpy_time_is_not_written_as_a_bare_number():
     outcome = outcome_of(lambda _, context: context.send("out", [numpy.datetime64(1, "ns")]))
     assert "JSON has no form for datetime64" in str(outcome.dead_letters[0][1])
+
+
+def test_the_manual_names_the_encoding_wherever_it_sends_json():
+    root = Path(__file__).parents[2]
+    pages = [root / "docs/tutorial.md", root / "docs/guides/exactly-once.md", *(root / "examples").glob("*.py")]
+    sends = [
+        line for page in pages for line in page.read_text().splitlines() if line.strip().startswith("context.send(")
+    ]
+    assert sends and [line for line in sends if "encode=" not in line] == []
+
+
+@pytest.mark.parametrize("value", [b'"123"', b"123", b"null", None])
+def test_a_value_is_forwarded_as_the_manual_shows(value):
+    def forward(record, context):
+        if record.data is None and record.value is not None:
+            context.send("out", b"null")
+        else:
+            context.send("out", record.data, encode="json")
+
+    assert outcome_of(forward, value, decode="json").sent[0].value == value
