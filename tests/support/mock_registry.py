@@ -7,6 +7,7 @@ import contextlib
 import json
 import math
 import threading
+import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -60,7 +61,8 @@ class MockRegistry:
     def _add(self, subject, body):
         ids = [each["id"] for each in self.versions if _context(each["subject"]) == _context(subject)]
         number = 1 + sum(each["subject"] == subject for each in self.versions)
-        self.versions.append(body | {"subject": subject, "id": len(ids) + 1, "version": number})
+        guid = str(uuid.UUID(int=len(self.versions)))
+        self.versions.append(body | {"subject": subject, "id": len(ids) + 1, "guid": guid, "version": number})
         return self.versions[-1]
 
     def answer(self, path, query, body):
@@ -69,7 +71,11 @@ class MockRegistry:
             case ["subjects"]:
                 return 200, sorted({each["subject"] for each in shown})
             case ["subjects", subject, "versions"]:
-                return 200, {"id": self._add(subject, body)["id"]}
+                known = [each for each in shown if (each["subject"], each["schema"]) == (subject, body["schema"])]
+                added = known[0] if known else self._add(subject, body)
+                return 200, {"id": added["id"], "guid": added["guid"]}
+            case ["schemas", "guids", guid]:
+                found = [each for each in shown if each["guid"] == guid]
             case ["subjects", subject]:
                 found = [each for each in shown if (each["subject"], each["schema"]) == (subject, body["schema"])]
             case ["subjects", subject, "versions", number]:

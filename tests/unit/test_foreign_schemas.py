@@ -210,3 +210,16 @@ def test_a_json_pattern_may_name_unicode_classes(mock):
     for value in {"É": "Z0"}, {"é": "Zoë"}:
         with pytest.raises(ValueError, match="breaks the schema's rule"):
             codec.decode(Record(value=data[:5] + json.dumps(value).encode()))
+
+
+def test_a_readers_schema_applies_to_the_writers_references(mock):
+    def record_of(name, **fields):
+        return {"type": "record", "name": name, "fields": [{"name": key, "type": it} for key, it in fields.items()]}
+
+    day = {"type": "int", "logicalType": "date"}
+    mock.register("paid", record_of("shop.Paid", on=day, by="string"))
+    written = record_of("shop.Event", first="Paid", last=["null", "Paid"])
+    head = mock.register("events-value", written, references={"shop.Paid": "paid"})
+    wanted = record_of("shop.Event", last=["null", record_of("Paid", on=day)], first="Paid")
+    paid = {"on": date(1970, 1, 2)}
+    assert Avro(schema=wanted).decode(Record(value=head + b"\2\0" + b"\2\2\0")) == {"first": paid, "last": paid}

@@ -31,7 +31,7 @@ class Declared:
             seen.append((field, part))
             if len(records := list(filter(is_record, members_of(part)))) > 1:
                 self.builders |= {each.__name__: builder_of(each).from_objects for each in records}
-            if isinstance(part, type) and part is not NoneType:
+            if isinstance(part, type) and part not in (NoneType, Any, object):
                 self.classes[field].add(part)
             waiting += _fields(part) if is_record(part) else ((field, each) for each in _inner(part))
 
@@ -45,7 +45,7 @@ def _inner(kind: Any) -> list[Any]:
 def _fields(kind: Any) -> Iterator[tuple[str, Any]]:
     if hasattr(kind, "__pydantic_fields__"):
         for name, it in pydantic_fields(kind).items():
-            yield it.validation_alias if isinstance(it.validation_alias, str) else name, it.annotation
+            yield from ((each, it.annotation) for each in (name, it.validation_alias) if isinstance(each, str))
     elif issubclass(kind, msgspec.Struct):
         yield from ((it.encode_name, it.type) for it in msgspec.structs.fields(kind))
     else:

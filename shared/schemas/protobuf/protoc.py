@@ -60,7 +60,8 @@ def walk(messages: Iterable[DescriptorProto], with_maps: bool = True) -> Iterato
 @lru_cache(MOST_CACHED)
 def _compiled(schema: Schema, imports: Path | None) -> Compiled | str:
     given, sources = FileDescriptorSet(), {}
-    for name, text in (schema.all_references() | {ROOT: schema.text}).items():
+    texts = {name: text for name, text in schema.all_references().items() if not name.startswith(BUILT_IN)}
+    for name, text in (texts | {ROOT: schema.text}).items():
         if re.fullmatch(r"[\w+/]+=*", text.strip()):
             given.file.add().ParseFromString(base64.b64decode(text))
             given.file[-1].name = name
@@ -69,8 +70,7 @@ def _compiled(schema: Schema, imports: Path | None) -> Compiled | str:
             lacks_meta = re.search(r"\(\.?confluent\.\w+_meta\)", text) and "confluent/meta.proto" not in text
             sources[name] = _SPELLED_OUT.sub(f"option {_MARK} = true", text)
             sources[name] += '\nimport "confluent/meta.proto";' if lacks_meta else ""
-    known = {each.name for each in given.file} | sources.keys()
-    for name in sorted(set(_IMPORTED.findall("".join([str(given), *sources.values()]))) - known):
+    for name in sorted(set(_IMPORTED.findall("".join([str(given), *sources.values()])))):
         given.file.extend(_built_in(name))
     with tempfile.TemporaryDirectory(prefix="kafkasup-proto-") as name:
         folder = Path(name).resolve()
