@@ -14,9 +14,14 @@ def json_reader(kind: Any = Any) -> Callable[[bytes], Any]:
         try:
             return decode(data)
         except msgspec.DecodeError as error:
-            if kind is not Any and isinstance(error, msgspec.ValidationError):
+            # `json` takes leading or trailing zeros for UTF-16 or UTF-32, and so would read the binary number 49 as 1.
+            if (kind is not Any and isinstance(error, msgspec.ValidationError)) or b"\0" in data[:2]:
                 raise
-        return msgspec.convert(json.loads(data), kind, str_keys=True)
+            try:
+                objects = json.loads(data)
+            except ValueError:
+                raise error from None
+        return msgspec.convert(objects, kind, str_keys=True)
 
     return read
 

@@ -2,12 +2,14 @@
 
 import base64
 import textwrap
+import time
 from dataclasses import make_dataclass
 
 import pytest
 
 from kafkasup import Record
 from kafkasup.schemas import Avro
+from tests.support.registry import generated
 from tests.support.waiting import wait_until
 
 APP = """
@@ -141,3 +143,25 @@ def test_an_app_with_a_format_and_no_url_does_not_start(scene, use):
     supervisor = scene.start()
     assert supervisor.wait() == 78
     assert "schema.registry.url is not set" in supervisor.log()
+
+
+@pytest.mark.long
+def test_a_registry_that_denies_every_schema_costs_no_record_and_one_bad_id_costs_one(scene, mock_registry):
+    topic, text = scene.topic(1), 'syntax = "proto3"; package counts; message Count { int64 n = 1; }'
+    generated(scene.folder, counts=text)
+    scene.write_app("""
+        from counts_pb2 import Count
+        from kafkasup.schemas import Protobuf
+
+        app = App()
+        app.handler(decode=Protobuf(Count))(lambda record: None)
+    """)
+    good, bad, denied = mock_registry.register(f"{topic}-value", text, "PROTOBUF"), b"\0\0\0\0\x63", []
+    scene.produce([{"key": str(n), "value": (bad if n == 7 else good) + b"\0\x08\1"} for n in range(200)])
+    mock_registry.hides = lambda _: not denied.append(time.monotonic())
+    scene.start(f"-Xschema.registry.url={mock_registry.url}", "--attempts", 1, "--retry-backoff-max", 0.2)
+    wait_until(lambda: denied and denied[-1] - denied[0] > 7, "it has asked for longer than one bad id would get")
+    assert scene.dead_letters() == {}
+    mock_registry.hides = lambda _: False
+    scene.wait_no_lag()
+    assert list(scene.dead_letters()) == [(topic, 0, 7)]

@@ -50,6 +50,11 @@ def test_what_json_reads_is_read(value):
     assert repr(seen) == repr([json.loads(value)] * 2)
 
 
+@pytest.mark.parametrize("value", [(49).to_bytes(4), (49).to_bytes(4, "little"), b"{"])
+def test_what_is_no_json_is_still_refused(value):
+    assert isinstance(outcome_of(lambda _: None, value, decode="json").dead_letters[0][1], DecodeError)
+
+
 @pytest.mark.parametrize("kind", [Reading, Model])
 def test_a_type_reads_nan_and_is_still_checked(kind):
     seen = []

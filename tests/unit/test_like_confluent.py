@@ -25,9 +25,9 @@ sharing_one_registry = settings(max_examples=30, suppress_health_check=[HealthCh
 
 def compare(ours, serializer, deserializer, value):
     """Returns what each wrote."""
-    theirs = serializer(value, WHERE)
+    theirs, written = serializer(value, WHERE), ours.encode(value, "orders")
     assert ours.decode(Record(topic="orders", value=theirs)) == value
-    assert deserializer(written := ours.encode(value, "orders"), WHERE) == value
+    assert deserializer(written, WHERE) == value
     return written, theirs
 
 

@@ -368,7 +368,7 @@ def test_json_is_checked_both_ways():
     ]:
         assert said in refusal(codec.encode, value, "orders")
         assert said in refusal(JsonSchema().decode, Record(value=head + json.dumps(value).encode()))
-    assert "line 1 column 2" in refusal(codec.decode, Record(value=head + b"{" + SECRET.encode()))
+    assert "malformed" in refusal(codec.decode, Record(value=head + b"{" + SECRET.encode()))
 
 
 def test_a_json_schema_cannot_make_the_worker_fetch_a_url():

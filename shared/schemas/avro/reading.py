@@ -9,6 +9,7 @@ from io import BytesIO
 from typing import Any
 
 from fastavro import schemaless_reader
+from fastavro.const import AVRO_TYPES
 from fastavro.read import LOGICAL_READERS, SchemaResolutionError
 
 from kafkasup.shared.schemas.avro.declared import Declared
@@ -23,14 +24,13 @@ _NO_CHOICES = [None] * 64
 _BOOLEAN = {"type": "fixed", "name": "boolean", "size": 1}
 _MOST_EMPTY_ITEMS = 10_000
 _HOOK = "kafkasup"
-_KINDS = "boolean", "int", "long", "float", "double", "bytes", "string", "fixed", "enum", "array", "map", "record"
 
 
 def _hook(data: Any, written: Any, wanted: Any) -> Any:
     return written[_HOOK](data, wanted or written)
 
 
-LOGICAL_READERS.update({f"{kind}-{_HOOK}": _hook for kind in _KINDS})
+LOGICAL_READERS.update({f"{kind}-{_HOOK}": _hook for kind in AVRO_TYPES})
 
 
 class TimeOutOfRange:
