@@ -77,8 +77,17 @@ def _group(settings: Settings, cluster: Cluster) -> Iterator[Finding]:
         yield Finding("error", "start", f"This login may not join group {name}. Give it Read on that group.")
     if isinstance(group, KafkaError) or not group.members:
         return
-    if not has_static_members(settings) or group.type == ConsumerGroupType.CONSUMER:
+    if group.type == ConsumerGroupType.CONSUMER:
         return  # The broker assigns, and takes members of either protocol.
+    if not has_static_members(settings):
+        # Under the classic protocol, kafkasup's own members all have static ids.
+        if any(not member.group_instance_id for member in group.members):
+            text = (
+                f"Other consumers run in group {name}, with the classic protocol. Beside them, workers with "
+                "group.protocol=consumer can make records run twice. Remove that setting until they have stopped."
+            )
+            yield Finding("error", "group", text)
+        return
     ours, theirs = str(consumer_config(settings)["partition.assignment.strategy"]), group.partition_assignor
     if not theirs:
         yield Finding("warning", "group", f"Group {name} is rebalancing, so its assignor is not known. Check again.")
