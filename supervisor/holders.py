@@ -40,6 +40,7 @@ class Owned(NamedTuple):
             state += f" on slot {self.runner.slot}" if call.is_borrowed else ""
         else:
             state = "paused" if self.view.is_paused else "waiting"
+            state += " as its handler asked" * holder.has_asked_to_wait
         failure = f", attempt {holder.attempt} failed with {holder.error}" if holder.error else ""
         return f"{self.label}@{holder.offset} has held the commit for {self.held_s:.0f} s{key}{failure}, {state}"
 

@@ -141,7 +141,7 @@ def run_offline(app: App, records: list[Record], attempts: int, *, tracing: bool
         with runtime.core as core:
             for route in core.routes:
                 route.longest_run = 1  # Or the order of the outcome would depend on the handler's speed.
-                route.may_give_up = True  # A test has to end.
+                route.may_give_up, route.free_retries = True, min(route.free_retries, 100)  # A test has to end.
         notes, seat = _Notes(runtime), Seat(runtime, 0, runner)
         runtime.core.listeners += notes.on_event, Announcer(runtime)
         runtime.deliver = notes.deliver

@@ -112,7 +112,6 @@ class Runtime:
             random=self.random,
             to_wall=lambda time: time - clock.now() + clock.wall(),
             take_allowance=self.disk.take_allowance,
-            refund_allowance=self.disk.refund_allowance,
             take_rate=self.take_rate,
         )
         return Core(policy, [_route(n, each, settings) for n, each in enumerate(self.program.handlers)], outside)
@@ -127,6 +126,7 @@ def _route(number: int, handler: Handler, settings: Settings) -> Route:
         retry_backoff=own.retry_backoff,
         retry_backoff_max=own.retry_backoff_max,
         may_give_up=own.on_failure != "retry",
+        free_retries=0 if "attempts" in handler.own_settings else math.inf,
         batch_size=handler.batch_size,
         batch_wait=handler.batch_wait,
     )

@@ -9,7 +9,7 @@ class ProblemKind(enum.StrEnum):
     """The values cross the control socket, where the two ends may be of different releases."""
 
     OUTAGE = enum.auto()
-    """Nearly every record of a handler fails."""
+    """Many records of a handler keep failing."""
     RETRIES = enum.auto()
     """One record has failed several times."""
     OTHER = enum.auto()

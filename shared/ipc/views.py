@@ -25,6 +25,8 @@ class Holder(msgspec.Struct, frozen=True):
     """The exception's class, or what ended the process. Never a message: commands count records by it."""
     is_transient: bool = False
     """This, `key` and `error` are known once it has failed."""
+    has_asked_to_wait: bool = False
+    """By a Retry, which is no error."""
 
 
 class PartitionView(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -138,7 +138,3 @@ class Disk:
             self._step(Step.JOURNAL)
             self._run_dir.allowances[route] = times
         return times is not None
-
-    def refund_allowance(self, route):
-        self._step(Step.JOURNAL)
-        self._run_dir.allowances.pop(route, None)

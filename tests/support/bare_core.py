@@ -1,5 +1,6 @@
 """The core with nothing around it. A test plays the source, the executors and the sink, and moves the time."""
 
+import math
 from random import Random
 
 from confluent_kafka import Message
@@ -7,6 +8,7 @@ from confluent_kafka import Message
 from kafkasup.worker.core.attempts import AttemptsTable
 from kafkasup.worker.core.backlog import Chunk
 from kafkasup.worker.core.branch import Branch
+from kafkasup.worker.core.breaker import draw_allowance
 from kafkasup.worker.core.core import Core
 from kafkasup.worker.core.ledger import Ledger
 from kafkasup.worker.core.partition import Owner, Partition
@@ -21,8 +23,10 @@ RECORD_BYTES = 10
 class BareCore:
     def __init__(self, order="key", batch_size=None, *, handlers=1, is_shared=True, take_rate=None, **policy):
         self.now, self.events = 100.0, []
+        self._allowance = -math.inf, -math.inf
         self.queue, self.owner = Queue(is_shared=is_shared), Owner()
         options = {"attempts": 3, "retry_backoff": 1, "retry_backoff_max": 1, "may_give_up": True}
+        options |= {"free_retries": math.inf}
         options = {name: policy.pop(name, value) for name, value in options.items()}
         routes = [
             Route(number=n, order=order, batch_size=batch_size, batch_wait=1.0, **options) for n in range(handlers)
@@ -32,11 +36,16 @@ class BareCore:
             tell=self.events.append,
             random=Random(0),
             to_wall=float,
-            take_allowance=lambda route, now: False,
-            refund_allowance=lambda route: None,
+            take_allowance=lambda route, now: self.allows(now),
             take_rate=take_rate,
         )
         self.core = Core(Policy(**policy), routes, outside)
+
+    def allows(self, now):
+        """The host's allowance."""
+        times = draw_allowance(*self._allowance, now)
+        self._allowance = times or self._allowance
+        return times is not None
 
     def choose(self, message):
         """Handlers take two offsets each, in turn."""
@@ -69,7 +78,8 @@ class BareCore:
 
     def take(self):
         """A moment later, so that what was turned away has asked again."""
-        self.now = min(self.queue.rests_until, self.now + 0.01) if self.queue.resting else self.now
+        if self.queue.resting:
+            self.now = max(self.now, min(self.queue.rests_until, self.now + 0.01))
         self.core.tick(self.queue, self.now)
         return self.core.take(self.queue, 0, self.now)
 

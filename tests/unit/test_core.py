@@ -136,7 +136,7 @@ def test_with_one_thread_records_keep_their_offset_order_whatever_their_keys():
 def begin_outage(bare):
     """Returns its partition."""
     bare.fetch(partition := bare.open(), [b"%d" % n for n in range(1000)])
-    while not bare.route.breaker.is_outage:
+    while not bare.route.breaker.is_slowed:
         bare.now += 0.1
         fail_first(bare, bare.take(), Failure("ConnectionError", "", fault=Fault.SERVICE))
         if len(partition.failing) >= 5:
@@ -160,7 +160,7 @@ def test_successes_from_before_a_call_that_hung_do_not_end_an_outage():
     hung.calls = 9
     begin_outage(bare)
     bare.core.failed(hung, Failure("TimeoutError", "", fault=Fault.SERVICE), bare.now)
-    assert bare.route.breaker.is_outage
+    assert bare.route.breaker.is_slowed
 
 
 def test_a_refusal_by_the_hosts_rate_limit_is_not_asked_for_again_for_each_partition():

@@ -5,9 +5,9 @@ from datetime import timedelta
 import pytest
 
 from kafkasup import App, Record, Retry
-from kafkasup.shared.api.codec import RegistryError
 from kafkasup.testing import run
 from kafkasup.worker.app.errors import failure_of
+from kafkasup.worker.core.core import Cap
 from kafkasup.worker.core.events import GivenUp
 from kafkasup.worker.core.history import Fault
 from kafkasup.worker.core.metadata import decode, encode
@@ -25,7 +25,7 @@ def given_up(bare):
     return [each.job.offset for each in bare.events if isinstance(each, GivenUp)]
 
 
-def test_a_retry_counts_as_an_attempt_and_a_test_does_not_wait_for_it():
+def test_a_retry_counts_against_the_handlers_own_attempts_and_a_test_does_not_wait_for_it():
     app = App()
 
     @app.handler("orders", attempts=5)
@@ -74,7 +74,7 @@ def test_thousands_wait_with_no_breaker_no_renewal_and_no_early_start():
     for _ in range(5000):
         fail_next(bare, Retry(after=600))
         bare.now += 0.001
-    assert not (bare.route.breaker.is_open or bare.route.breaker.failing_s or bare.core.take_worn())
+    assert not (bare.route.breaker.is_outage or bare.route.breaker.failing_s or bare.core.take_worn())
     bare.core.sweep(partition, [], bare.now)
     assert bare.core.glance(partition, [], goes_on_sampling=False).last_failed is None
     bare.fetch(partition, [b"0", b"fresh"])
@@ -95,7 +95,7 @@ def test_a_commit_tells_a_wait_that_was_asked_for_from_a_back_off():
 
 
 def test_attempts_that_an_outage_took_are_not_held_against_a_retry():
-    bare = BareCore()
+    bare = BareCore(free_retries=0)
     bare.fetch(bare.open(), [b"a"])
     for error in [ConnectionError()] * 5 + [Retry(after=1)] * 3:
         assert given_up(bare) == []
@@ -105,22 +105,65 @@ def test_attempts_that_an_outage_took_are_not_held_against_a_retry():
     assert given_up(bare) == [0]
 
 
-@pytest.mark.parametrize(
-    ("error", "letters"),
-    [(ConnectionError(), [0]), (RegistryError(), []), (ExceptionGroup("of tasks", [RegistryError()]), [])],
-)
-def test_a_registry_that_is_down_costs_no_record_though_others_succeed(error, letters):
+@pytest.mark.parametrize("batch_size", [None, 2])
+@pytest.mark.parametrize("wrap", [lambda error: error, lambda error: ExceptionGroup("of tasks", [error, Retry()])])
+def test_a_retry_does_not_count_against_the_setting(batch_size, wrap):
+    app, attempts = App(), []
+
+    @app.handler("orders", batch_size=batch_size)
+    def handle(given):
+        attempts.append((given[0] if batch_size else given).attempt)
+        if len(attempts) <= 20:
+            raise wrap(Retry(after=1))
+        if len(attempts) <= 22:
+            raise ValueError
+
+    outcome = run(app, [Record(key=b"k")] * 2)
+    assert (len(outcome.handled), outcome.dead_letters, attempts[:21]) == (2, [], [*range(1, 22)])
+
+
+def test_a_test_of_a_handler_that_always_asks_again_ends():
+    app = App()
+
+    @app.handler("orders")
+    def handle(record):
+        raise Retry
+
+    assert [record.attempt for record, _ in run(app, [Record()]).dead_letters] == [103]
+
+
+class Unfinished(Retry):
+    def __init__(self):
+        pass
+
+
+class Mistyped(Retry):
+    def __init__(self):
+        self.after = "soon"
+
+
+class Hostile(Exception):
+    def __getattribute__(self, name):
+        raise KeyError(name)
+
+
+@pytest.mark.parametrize("kind", [Unfinished, Mistyped, Hostile])
+def test_an_exception_that_cannot_be_read_is_an_ordinary_failure(kind):
+    failure = failure_of(kind())
+    assert (failure.fault, failure.name, failure.wait_s) == (Fault.UNKNOWN, kind.__name__, None)
+
+
+@pytest.mark.parametrize(("count", "cap"), [(15_000, Cap.COMMIT), (500, Cap.BUFFER)])
+def test_operators_are_shown_which_cap_stops_a_partition(count, cap):
     bare = BareCore()
-    bare.fetch(partition := bare.open(), [b"a"])
-    for _ in range(20):
-        if (taken := bare.take()) is not None:
-            taken.unstarted.pop()
-            bare.core.failed(taken, failure_of(error, Fault.SERVICE), bare.now)
-        bare.now += 0.1
-        bare.fetch(partition, [b"b"])
-        bare.run_whole(bare.take())
-        bare.now += 1
-    assert given_up(bare) == letters
+    bare.fetch(partition := bare.open(), [b"%d" % n for n in range(count)])
+    fail_next(bare, Retry(after=600))
+    assert bare.core.glance(partition, [], goes_on_sampling=False).cap is None
+    while taken := bare.take():
+        taken.unstarted.pop()
+        bare.core.failed(taken, failure_of(Retry(after=600)), bare.now)
+    bare.core.set_full(partition, cap is Cap.BUFFER)
+    assert bare.core.glance(partition, [], goes_on_sampling=False).cap is cap
 
 
 @pytest.mark.parametrize(

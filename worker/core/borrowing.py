@@ -55,7 +55,7 @@ class Borrowing:
         self._scheduler.runs_out -= self.runs.pop(run)
         streaks = run.branch.route.streaks
         if run.calls:
-            streaks.succeeded(run.thread, run.since)
+            streaks.ended(run.thread)
         is_fault = isinstance(outcome, Failure) and outcome.fault in (Fault.SERVICE, Fault.UNKNOWN)
         if is_fault and streaks.failed(run.thread, now, is_new_record=True):
             self._triage.worn.add(run.thread)

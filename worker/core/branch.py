@@ -24,8 +24,8 @@ class Branch:
     ready: deque[list[Job]] = field(default_factory=deque)
     """Groups of jobs that hold their lanes."""
     ready_jobs: int = 0
-    undecided: deque[Job] = field(default_factory=deque)
-    """Out of attempts, and waiting for the breaker's verdict."""
+    held: list[tuple[float, int, Job]] = field(default_factory=list)
+    """A heap of jobs that have failed `attempts` times and may be good, by when each is due and its offset."""
     has_turn: bool = False
 
     def make_ready(self, group: list[Job], *, is_urgent: bool = False) -> None:
@@ -59,5 +59,5 @@ class Branch:
 
     def clear(self) -> None:
         self.ready.clear()
-        self.undecided.clear()
+        self.held.clear()
         self.ready_jobs = 0

@@ -14,8 +14,10 @@ Records go out and come back in runs, so the lock and the bookkeeping are paid o
 handler gets through in a millisecond: hundreds of quick records, or one slow one. There is no second way.
 """
 
+import enum
 import math
 from collections.abc import Collection, Iterable, Set
+from itertools import islice
 from typing import NamedTuple
 
 from kafkasup.shared.api.outputs import Output
@@ -30,7 +32,7 @@ from kafkasup.worker.core.lanes import Lanes
 from kafkasup.worker.core.ledger import read_progress
 from kafkasup.worker.core.lending import Lending
 from kafkasup.worker.core.metadata import Commit
-from kafkasup.worker.core.partition import Owner, Partition, State
+from kafkasup.worker.core.partition import LOOK_AHEAD, Owner, Partition, State
 from kafkasup.worker.core.policy import Outside, Policy, Route
 from kafkasup.worker.core.queue import Queue
 from kafkasup.worker.core.scheduler import Scheduler
@@ -44,6 +46,12 @@ _HELD_LOOKS_EVERY_S, _POSTPONED_S = 0.004, 2
 _KEY_SAMPLE, _KEY_BYTES = 64, 64
 
 
+class Cap(enum.Enum):
+    COMMIT = enum.auto()
+    """A commit could not list more unfinished records."""
+    BUFFER = enum.auto()
+
+
 class Glance(NamedTuple):
     """What operators are shown of a partition."""
 
@@ -54,6 +62,8 @@ class Glance(NamedTuple):
     last_failed: Job | None
     keys: list[bytes | None]
     """A sample of those that have come since the last glance."""
+    cap: Cap | None
+    """What keeps it from starting new records while so many wait for their next attempt."""
 
 
 class Core:
@@ -152,6 +162,9 @@ class Core:
             partition.owner.bytes -= partition.bytes
             partition.owner.returned -= partition.outbox.records
             partition.owner = Owner(live=partition.owner.live, trust=partition.owner.trust)
+            for job in partition.failing.values():
+                if job.history is not None:
+                    partition.route_of(job).breaker.forget(job.history)
             partition.backlog, partition.lanes = Backlog(), Lanes(partition.branches)
             for branch in partition.branches:
                 branch.clear()
@@ -189,7 +202,7 @@ class Core:
         due = self._triage.batch_failed(partition, job, failure, now)
         if partition.state is State.CLOSED:
             return
-        if due is None or partition.route_of(job).is_out_of_attempts(job.attempt):
+        if due is None or (route := partition.route_of(job)).is_out_of_attempts(job.attempt - route.free_retries):
             job, right = halves_of(job)
             partition.lanes.put_next(right)
         else:
@@ -217,10 +230,10 @@ class Core:
         scheduler.look_after(queue, now)
         for partition, job in queue.due(now):
             scheduler.make_ready(partition, job)
-        for branch, partition in list(queue.undecided.items()):
+        for branch, partition in list(queue.holding.items()):
             if partition.state is State.ACTIVE:
                 scheduler.review(partition, branch, now)
-        due = min(queue.next_retry, queue.rests_until, now + _REVIEW_EVERY_S if queue.undecided else math.inf)
+        due = min(queue.next_retry, queue.rests_until, now + _REVIEW_EVERY_S if queue.holding else math.inf)
         if not queue.is_shared:  # Its one thread cannot be woken when the broker answers.
             due = min(due, now + min((now - queue.gave_up_at) / 4, _HELD_LOOKS_EVERY_S if self._sending.held else 1))
         for partition in list(queue.gathering):
@@ -302,7 +315,7 @@ class Core:
     def glance(self, partition: Partition, running: list[int], *, goes_on_sampling: bool) -> Glance:
         """`running` are offsets that executors were in a moment ago. The ledger does not list a batch."""
         keys, partition.key_sample = partition.key_sample or [], [] if goes_on_sampling else None
-        offsets = list(partition.failing)
+        offsets = [*partition.failing, *(entry.jobs[0].offset for entry in islice(partition.outbox.entries, 1))]
         running = running + [job.offset for run in self.lending.runs_of(partition) for job in run.jobs[:1]]
         if partition.is_working:
             progress = read_progress(partition.ledger.words.tolist())
@@ -312,7 +325,8 @@ class Core:
         jobs = reversed(partition.failing.values())
         failed = (job for job in jobs if job.history is not None and job.history.fault is not Fault.NOBODY)
         lowest, last_failed = min(offsets, default=None), next(failed, None)
-        return Glance(lowest, None if lowest is None else partition.failing.get(lowest), last_failed, keys)
+        lowest_job = None if lowest is None else partition.failing.get(lowest)
+        return Glance(lowest, lowest_job, last_failed, keys, _cap_of(partition))
 
     def _end(self, run: Run, now: float, *, has_failed: bool) -> Job | None:
         route, calls = run.branch.route, run.calls
@@ -344,6 +358,15 @@ class Core:
         partition.state = state
         if state is State.ACTIVE:
             partition.offer()
+
+
+def _cap_of(partition: Partition) -> Cap | None:
+    is_held_up = len(partition.failing) > (LOOK_AHEAD if partition.is_busy else 0)
+    if not is_held_up or partition.is_one_lane or partition.state is not State.ACTIVE:
+        return None
+    if partition.backlog.records:
+        return None if partition.ledger.has_room(partition.backlog.first.offset()) else Cap.COMMIT
+    return Cap.BUFFER if partition.is_full else None
 
 
 def _state_at_work(partition: Partition) -> State:

@@ -29,13 +29,12 @@ class Charged(NamedTuple):
 class Retrying(NamedTuple):
     partition: Partition
     job: Job
-    attempt: int
-    error: str
+    history: History
     next_in_s: float
 
 
 class Undecided(NamedTuple):
-    """A record is out of attempts, but too few succeed to rule an outage out."""
+    """A record is out of attempts, but too many fail to rule an outage out."""
 
     partition: Partition
     job: Job
@@ -50,7 +49,7 @@ class Outage(NamedTuple):
 class OutageOver(NamedTuple):
     route: int
     has_recovered: bool
-    """Otherwise an operator has put it down to the records."""
+    """Otherwise its records were given up, or have become rare."""
 
 
 class GivenUp(NamedTuple):

@@ -1,6 +1,7 @@
 """What is known of one record that has failed, or was running when a process died."""
 
 import enum
+import math
 from dataclasses import dataclass
 
 from kafkasup.worker.core.suspects import Suspect
@@ -39,7 +40,7 @@ class Failure:
     """What a Retry asked for."""
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, slots=True)
 class History:
     suspect: Suspect | None = None
     death: Failure | None = None
@@ -47,24 +48,23 @@ class History:
     raised: int = 0
     """How many of its attempts raised, with earlier owners too."""
     excused: int = 0
-    """How many of its attempts do not count, such as those in an outage."""
+    """How many of its attempts do not count, such as those that met a transient error."""
+    alone_s: float = 0.0
+    counted_at: float = math.inf
+    """For how long it has met transient errors while other records succeeded, and when that was last added to."""
     is_inherited: bool = False
     """It is from an earlier owner, and the record has not come up here yet."""
     not_before: float = 0.0
     has_permit: bool = False
     """To be tried once although calls are slowed."""
-    first_failed_at: float | None = None
+    first_failed_at: float = 0.0
     last_failed_at: float = 0.0
     fault: Fault = Fault.UNKNOWN
     error: str = ""
     failed_attempt: int = 0
     """Of its last failure: whose fault that was, its name and its number."""
-    others_succeeded: bool = False
-    """Between this record's first failure and its last."""
-    failed_alone: int = 0
-    """How often it has failed again on a thread that had just shown that it works."""
     failure: Failure | None = None
-    """Set when it has no attempt left."""
+    """Set while it is held or given up."""
     is_deadly: bool = False
     """Running it again would cost the process."""
     is_given_up: bool = False

@@ -156,9 +156,9 @@ class Partition:
 
     @property
     def is_busy(self) -> bool:
-        """Whether a record of it runs, or only waits for a thread. In an outage it waits for more than that."""
+        """Whether a record of it runs, or only waits for a thread. A slowed call waits for more than that."""
         is_swept = self.sweep is not None
-        return self.is_under_way or any(b.ready and (is_swept or not b.route.breaker.is_outage) for b in self.branches)
+        return self.is_under_way or any(b.ready and (is_swept or not b.route.breaker.is_slowed) for b in self.branches)
 
     @property
     def is_working(self) -> bool:
@@ -184,7 +184,7 @@ class Partition:
             return
         # Retries must not take the place of fresh records, least of all in an outage: those may be what can succeed.
         ahead = LOOK_AHEAD if self.failing else LOOK_AHEAD // length if is_shared else 1
-        enough = math.inf if route.breaker.is_outage else ahead or 1
+        enough = math.inf if route.breaker.is_slowed else ahead or 1
         # One thread gains nothing by looking past another handler's records.
         rivals = [] if self.choose is None or is_shared else [each for each in self.branches if each is not branch]
         while branch.ready_jobs < enough and self.backlog.records:
@@ -227,6 +227,7 @@ class Partition:
             count = len(first.batch)
             self.ledger.advance(first.last_offset + 1)
         if first.history is not None:
+            self.route_of(first).breaker.forget(first.history)
             self.histories.pop(first.offset, None)
             self.failing.pop(first.offset, None)
         self.records -= count

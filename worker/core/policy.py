@@ -1,5 +1,6 @@
 """What the core is told once: the settings that concern it, the handlers, and how it reaches the world."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from random import Random
@@ -14,7 +15,7 @@ _LONGEST_RUN = 1000
 @dataclass(frozen=True, kw_only=True)
 class Policy:
     looks_for_outages: bool = True
-    """Otherwise a record that is out of attempts is given up, however the others fare."""
+    """Otherwise every failure counts, and a record that is out of attempts is given up at once."""
     partition_gap_s: float = 0.0
     """The least time between two starts in one partition."""
     is_fed_in_rounds: bool = False
@@ -36,8 +37,7 @@ class Outside:
     to_wall: Callable[[float], float]
     """Turns a time into seconds since the epoch, for another host."""
     take_allowance: Callable[[int, float], bool]
-    refund_allowance: Callable[[int], None]
-    """The host's allowance, by route, for giving up records with no proof that they are at fault."""
+    """The host's allowance, by route, for giving up records that may be good."""
     take_rate: Callable[[int, float], bool] | None = None
     """Whether the host's rate limit lets this many records start."""
 
@@ -52,13 +52,14 @@ class Route:
     retry_backoff: float
     retry_backoff_max: float
     may_give_up: bool = True
+    free_retries: float = math.inf
+    """Up to this attempt, a Retry does not count against `attempts`."""
     batch_size: int | None = None
     batch_wait: float = 0.0
     run_length: int = 1
     longest_run: int = _LONGEST_RUN
     breaker: Breaker = field(default_factory=Breaker)
     streaks: Streaks = field(default_factory=Streaks)
-    owes_refund: bool = False
     is_cause_known: bool = False
     """Its last failure was certainly a service's. A new process would not mend that, and would lose what is cached."""
     has_sent: bool = False
@@ -67,7 +68,7 @@ class Route:
     """Both are totals."""
     is_worth_lending: bool = False
 
-    def is_out_of_attempts(self, made: int) -> bool:
+    def is_out_of_attempts(self, made: float) -> bool:
         return self.may_give_up and made >= self.attempts
 
     def timed(self, calls: int, took_s: float) -> None:

@@ -33,8 +33,8 @@ class Queue:
         self.rests_until = math.inf
         self.long_runs: dict[Run, None] = {}
         """Those out with more than one job, oldest first."""
-        self.undecided: dict[Branch, Partition] = {}
-        """Branches with jobs that are out of attempts."""
+        self.holding: dict[Branch, Partition] = {}
+        """Branches with held jobs."""
         self.gathering: dict[Partition, None] = {}
         """Partitions whose next batch is filling."""
         self.accounts: deque[Account] = deque()
@@ -78,4 +78,4 @@ class Queue:
         for partition in partitions:
             self.gathering.pop(partition, None)
             for branch in partition.branches:
-                self.undecided.pop(branch, None)
+                self.holding.pop(branch, None)

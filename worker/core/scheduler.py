@@ -4,6 +4,7 @@ Branches take turns, one run each, so that a hot partition cannot take every tur
 """
 
 import contextlib
+import heapq
 import sys
 from collections.abc import Callable
 
@@ -45,7 +46,7 @@ class Scheduler:
             partition, branch = turns[0]
             route, ready = branch.route, branch.ready
             may_let_in = partition.backlog.records and not self._policy.is_fed_in_rounds
-            if may_let_in and partition.state is ACTIVE and (branch.ready_jobs < LOOK_AHEAD or route.breaker.is_outage):
+            if may_let_in and partition.state is ACTIVE and (branch.ready_jobs < LOOK_AHEAD or route.breaker.is_slowed):
                 partition.let_in_enough(branch, now)
             if (route.has_sent and self.is_held(partition, now)) or not ready or partition.state is not ACTIVE:
                 turns.popleft()[1].has_turn = False
@@ -53,7 +54,7 @@ class Scheduler:
             job = ready[0][0]
             if job.history is not None and not self._is_to_be_called(partition, job, job.history, now):
                 continue
-            is_calm = not (self.is_throttled or route.breaker.is_outage or self._quarantine.is_active or job.history)
+            is_calm = not (self.is_throttled or route.breaker.is_slowed or self._quarantine.is_active or job.history)
             if refused := now > partition.owner.trust.until or (not is_calm and self._refused(partition, job, now)):
                 queue.turn_away(refused, now)
                 continue
@@ -138,30 +139,29 @@ class Scheduler:
         run.jobs = [] if kept is None else [kept]
 
     def wait(self, partition: Partition, job: Job, due: float | None, now: float) -> None:
-        """The job keeps its lane, but no thread: until `due`, or with none until its verdict is carried out."""
+        """The job keeps its lane, but no thread: until `due`, or with none while it is held or being given up."""
         history = job.history
         assert history is not None
         if due is None and history.is_given_up and history.failure is not None:
+            partition.route_of(job).breaker.forget(history)
             partition.running += 1
             partition.queue.gave_up_at = now
             self._outside.tell(GivenUp(partition, job, history, history.failure))
-        elif partition.state is not CLOSED and due is not None:
+        elif partition.state is CLOSED:
+            partition.route_of(job).breaker.forget(history)
+        elif due is not None:
             partition.queue.defer(partition, job, due)
-        elif partition.state is not CLOSED:
+        else:
             branch = partition.branches[job.branch]
-            branch.undecided.append(job)
-            partition.queue.undecided[branch] = partition
-            self.review(partition, branch, now)
-            if history.fault is Fault.SERVICE and branch.undecided and branch.undecided[-1] is job:
-                branch.undecided.rotate()  # To the back, so that each gets a turn to show that the service is up.
+            heapq.heappush(branch.held, (history.not_before, job.offset, job))
+            partition.queue.holding[branch] = partition
 
     def review(self, partition: Partition, branch: Branch, now: float) -> None:
-        # Newest first. The allowance then digs down one lane to the good records, if there are any.
-        jobs = branch.undecided
-        while jobs and (history := jobs[-1].history) and self._triage.review(partition, jobs[-1], history, now):
-            self.make_ready(partition, jobs.pop())
-        if not jobs:
-            del partition.queue.undecided[branch]
+        held = branch.held
+        while held and self._triage.review(partition, held[0][2], now):
+            self.make_ready(partition, heapq.heappop(held)[2])
+        if not held:
+            del partition.queue.holding[branch]
 
     def make_ready(self, partition: Partition, job: Job) -> None:
         """What needs no permit goes first, or it would wait behind all that do."""
@@ -199,7 +199,7 @@ class Scheduler:
         branch = partition.branches[job.branch]
         history, who, breaker = job.history, (partition.token, job.offset), branch.route.breaker
         suspect = history.suspect if history else None
-        needs_permit = breaker.is_outage and partition.sweep is None and not (history and history.has_permit)
+        needs_permit = breaker.is_slowed and partition.sweep is None and not (history and history.has_permit)
         if now < partition.next_start or (needs_permit and now < breaker.next_permit):
             return 1
         # If a suspect ends the process again, outputs that are on their way would be written twice.

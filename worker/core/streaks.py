@@ -4,7 +4,6 @@ A thread keeps things that can break, such as a connection. So a failure says so
 thread is seen to work, and a thread on which nothing works is renewed.
 """
 
-import math
 from dataclasses import dataclass
 
 from kafkasup.shared.backoff import backoff
@@ -29,28 +28,17 @@ class Streak:
 class Streaks:
     def __init__(self) -> None:
         self.open: dict[int, Streak] = {}
-        self._sound_at: dict[int, float] = {}
-        """For each thread that has not failed since: when its last success began."""
-
-    def succeeded(self, thread: int, began: float) -> None:
-        self._sound_at[thread] = began
-        self.open.pop(thread, None)
 
     def renewed(self, thread: int) -> None:
         if (streak := self.open.get(thread)) is not None:
             streak.was_renewed = True
 
     def ended(self, thread: int) -> None:
+        """By a success, or with its thread."""
         self.open.pop(thread, None)
-        self._sound_at.pop(thread, None)
-
-    def was_sound_after(self, thread: int, time: float) -> bool:
-        """Ask before `failed`."""
-        return self._sound_at.get(thread, -math.inf) > time
 
     def failed(self, thread: int, now: float, *, is_new_record: bool) -> bool:
         """Returns whether to renew the thread now."""
-        self._sound_at.pop(thread, None)
         streak = self.open.setdefault(thread, Streak(now, next_renewal=now + _RENEW_AFTER_S))
         streak.calls, streak.records = streak.calls + 1, streak.records + is_new_record
         if streak.calls < _RENEW_AFTER_CALLS or now < streak.next_renewal:

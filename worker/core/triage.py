@@ -5,12 +5,18 @@ import math
 from kafkasup.shared.api.retry import LONGEST_WAIT_S
 from kafkasup.shared.backoff import backoff
 from kafkasup.worker.core.attempts import Attempts
-from kafkasup.worker.core.breaker import Verdict
 from kafkasup.worker.core.events import Charged, Failed, Outage, OutageOver, Retrying, Undecided
 from kafkasup.worker.core.history import Failure, Fault, History
 from kafkasup.worker.core.jobs import BORROWER, Job, Run
 from kafkasup.worker.core.partition import Partition
 from kafkasup.worker.core.policy import Outside, Policy, Route
+
+_ALONE_S = 3600
+"""For how long a record may meet transient errors while others succeed."""
+_MOST_FOR_A_SUCCESS_S = 600
+"""What one success adds to that. The first after a long outage must not make up the hour."""
+_HELD_S = 5
+"""A record that is out of attempts waits this long for the allowance, before it is tried once more."""
 
 
 class Triage:
@@ -29,50 +35,53 @@ class Triage:
             sweep.successes += count
         if run.thread == BORROWER:  # That says nothing of this process, which has all the retries.
             return
-        breaker, history = route.breaker, run.jobs[0].history if run.jobs else None
-        had_failed = history is not None and run.jobs[0].attempt > 1 and history.fault is not Fault.NOBODY
+        breaker = route.breaker
         was_outage = breaker.is_outage
-        breaker.succeeded(run.since, now, had_failed=had_failed, count=count)
-        route.streaks.succeeded(run.thread, run.since)
-        if route.owes_refund and not breaker.is_open:
-            route.owes_refund = False  # The handler works, so what was last let through really was poison.
-            self._outside.refund_allowance(route.number)
-        if was_outage and not breaker.is_outage:
-            self._tell(OutageOver(route.number, has_recovered=True))
+        breaker.succeeded(run.since, count, run.jobs[0].history if run.jobs else None, now)
+        if not breaker.is_outage:  # Otherwise these records may have had no need of the thread's connection.
+            route.streaks.ended(run.thread)
+            if was_outage:
+                self._tell(OutageOver(route.number, has_recovered=breaker.recovered_at == now))
 
     def failed(self, partition: Partition, job: Job, failure: Failure, thread: int, now: float) -> float | None:
-        """Returns when to try again, or None if the job is out of attempts and awaits `review`."""
-        route, is_asked = partition.route_of(job), failure.fault is Fault.NOBODY
+        """Returns when to try again, or None if the job is given up, or is held for `review`."""
+        route, fault = partition.route_of(job), failure.fault
         history = job.history = job.history or History()
         partition.histories.setdefault(job.offset, history)
-        if is_asked and history.fault is not Fault.NOBODY and job.attempt > route.attempts + history.excused:
+        if fault is Fault.NOBODY and history.fault is Fault.UNKNOWN and job.attempt > route.attempts + history.excused:
             history.excused = job.attempt - 1  # It has got this far only because the others looked like an outage.
-        history.is_deadly, history.fault, history.raised = False, failure.fault, history.raised + 1
+        history.is_deadly, history.fault, history.raised = False, fault, history.raised + 1
         _note_failing(partition, job, history, failure.name)
-        if is_asked:
-            history.is_given_up = route.is_out_of_attempts(job.attempt - history.excused)
-        elif self._sweeps(partition, job, history) or (route.may_give_up and failure.fault is Fault.RECORD):
+        is_held = False
+        if fault is Fault.NOBODY:
+            route.breaker.forget(history)
+            history.excused += job.attempt <= route.free_retries
+            history.is_given_up = job.attempt > route.free_retries and _is_out_of_attempts(route, job, history)
+        elif self._sweeps(partition, job, history) or (route.may_give_up and fault is Fault.RECORD):
             history.is_given_up = True
-        elif thread == BORROWER:  # Something may be broken there alone. So this is never the last attempt.
-            history.excused = max(history.excused, job.attempt + 1 - route.attempts)
-        elif self._policy.looks_for_outages:
-            self._count_failure(route, history, thread, now)
-            route.is_cause_known = failure.is_certain
-            if failure.is_certain:
-                history.failed_alone = 0
-            if route.streaks.is_suspect(thread, route.breaker.last_success_began):
-                history.excused = max(history.excused, job.attempt + 1 - route.attempts)
-        if history.is_given_up or route.is_out_of_attempts(job.attempt - history.excused):
-            if is_asked or not history.is_given_up:  # It runs again if a crash comes before its dead letter.
+        elif not self._policy.looks_for_outages:
+            history.is_given_up = _is_out_of_attempts(route, job, history)
+        else:
+            is_held = self._weigh(route, job, history, failure, thread, now)
+        if history.is_given_up:
+            if fault is Fault.NOBODY:  # It runs again if a crash comes before its dead letter.
                 self._note_attempts(partition, job, history, now + (failure.wait_s or 0))
             history.failure = failure
             self._tell(Failed(partition, job, job.attempt, failure))
             return None
         wait_s = self._wait_s(route, job.attempt, failure.wait_s)
-        self._tell(Failed(partition, job, job.attempt, failure, wait_s))
-        self._plan_attempt(partition, job, history, wait_s, now)
+        if is_undecided := is_held and fault is not Fault.SERVICE:
+            wait_s = max(wait_s, min(_HELD_S, route.retry_backoff_max))
+        self._tell(Failed(partition, job, job.attempt, failure, None if is_undecided else wait_s))
+        history.not_before = now + wait_s
+        self._note_attempts(partition, job, history, history.not_before)
+        if fault is not Fault.NOBODY and not is_undecided:
+            self._tell(Retrying(partition, job, history, wait_s))
+        if is_held:
+            history.failure = failure
+            return None
         job.attempt += 1
-        return now + wait_s
+        return history.not_before
 
     def batch_failed(self, partition: Partition, job: Job, failure: Failure, now: float) -> float | None:
         """For several records. Returns until when they have asked to wait, if they have."""
@@ -94,31 +103,55 @@ class Triage:
         if is_killer and not history.is_given_up and self._sweeps(partition, job, history):
             history.failure, history.is_given_up = history.death, True
 
-    def review(self, partition: Partition, job: Job, history: History, now: float) -> bool:
-        """For a job that is out of attempts. Returns whether it goes on: given up, or to be tried again."""
-        breaker = (route := partition.route_of(job)).breaker
-        if history.is_given_up or self._sweeps(partition, job, history) or not self._policy.looks_for_outages:
-            verdict = Verdict.GIVE_UP
-        else:
-            verdict = breaker.judge(history, now)
-        if verdict is Verdict.GIVE_UP_IF_ALLOWED and self._outside.take_allowance(route.number, now):
-            verdict, route.owes_refund = Verdict.GIVE_UP, True
-        if verdict is Verdict.GIVE_UP:
+    def review(self, partition: Partition, job: Job, now: float) -> bool:
+        """For a job that is held. Returns whether it goes on: given up, or to be tried again."""
+        breaker, history = (route := partition.route_of(job)).breaker, job.history
+        assert history is not None
+        is_undecided, has_outlived = history.fault is not Fault.SERVICE, breaker.recovered_at >= history.last_failed_at
+        if self._sweeps(partition, job, history) or (
+            is_undecided
+            and not has_outlived
+            # The successes that make a failure rare may be the first after an outage. So the others run again first.
+            and ((history.is_deadly and breaker.take_if_rare(history)) or self._is_allowed(route, now))
+        ):
             history.is_given_up = True
             return True
-        if verdict is Verdict.START_AFRESH:
-            history.excused, history.failed_alone = job.attempt, 0
+        is_due = (now >= history.not_before and not breaker.is_slowed) or (is_undecided and breaker.is_rare(history))
+        if has_outlived:
             history.suspect = history.suspect and history.suspect._replace(charges=0)
-        elif verdict is Verdict.TRY_AGAIN:
-            self._plan_attempt(partition, job, history, self._wait_s(route, job.attempt), now)
-        elif breaker.take_probe(history, now):
-            history.has_permit = True
-        else:
-            if now - history.last_failed_at > 1 and not breaker.is_outage and history.fault is not Fault.SERVICE:
+        elif history.is_deadly or not (is_due or breaker.take_probe(now)):
+            if is_undecided and now > history.last_failed_at + 1 and not breaker.is_outage:
                 self._tell(Undecided(partition, job))
             return False
-        job.attempt, history.failure = job.attempt + 1, None
+        history.failure, history.not_before, history.has_permit = None, 0.0, breaker.is_slowed
+        job.attempt += 1
         return True
+
+    def _weigh(self, route: Route, job: Job, history: History, failure: Failure, thread: int, now: float) -> bool:
+        """For an error that may be an outage's. Returns whether the job is held, unless it is given up."""
+        breaker, is_transient = route.breaker, failure.fault is Fault.SERVICE
+        history.excused += is_transient
+        if thread != BORROWER:
+            self._count_failure(route, history, thread, now)
+            route.is_cause_known = failure.is_certain
+        is_thread_suspect = not breaker.is_outage and route.streaks.is_suspect(thread, breaker.last_success_began)
+        if thread == BORROWER or is_thread_suspect:
+            # Something may be broken there alone. So this is never the last attempt.
+            history.excused = max(history.excused, job.attempt + 1 - route.attempts)
+            return False
+        if not is_transient:
+            if is_out := _is_out_of_attempts(route, job, history):
+                history.is_given_up = breaker.take_if_rare(history) or self._is_allowed(route, now)
+            return is_out
+        if failure.is_certain or history.counted_at > now:
+            history.counted_at = now
+        elif breaker.last_success_began > history.counted_at:
+            history.alone_s += min(now - history.counted_at, _MOST_FOR_A_SUCCESS_S)
+            history.counted_at, history.is_given_up = now, route.may_give_up and history.alone_s >= _ALONE_S
+        return job.attempt >= route.attempts
+
+    def _is_allowed(self, route: Route, now: float) -> bool:
+        return self._outside.take_allowance(route.number, now)
 
     def _take_up(self, partition: Partition, job: Job, history: History, now: float) -> None:
         """What earlier owners knew. A charge counts as a failed attempt too."""
@@ -133,7 +166,7 @@ class Triage:
         if death is not None:
             history.fault = Fault.UNKNOWN
             self._tell(Charged(partition, job, job.attempt, death))
-            if route.is_out_of_attempts(charges - history.excused):
+            if route.is_out_of_attempts(charges):
                 history.failure, history.is_deadly = death, True
                 self._count_failure(route, history, None, now)
                 return
@@ -151,22 +184,12 @@ class Triage:
 
     def _count_failure(self, route: Route, history: History, thread: int | None, now: float) -> None:
         """There is no `thread` for a failure that ended the process."""
-        breaker, streaks, is_new = route.breaker, route.streaks, history.first_failed_at is None
-        if thread is not None:
-            before = history.last_failed_at
-            is_alone = streaks.was_sound_after(thread, before) and breaker.last_success_began > before
-            history.failed_alone += is_alone and not is_new
-            if streaks.failed(thread, now, is_new_record=is_new):
-                self.worn.add(thread)
+        breaker = route.breaker
         breaker.failed(history, now)
+        if thread is not None and route.streaks.failed(thread, now, is_new_record=history.first_failed_at == now):
+            self.worn.add(thread)
         if breaker.is_outage:
             self._tell(Outage(route.number, history.error, history.fault is Fault.SERVICE))
-
-    def _plan_attempt(self, partition: Partition, job: Job, history: History, wait_s: float, now: float) -> None:
-        history.not_before = now + wait_s
-        self._note_attempts(partition, job, history, now + wait_s)
-        if history.fault is not Fault.NOBODY:
-            self._tell(Retrying(partition, job, job.attempt, history.error, wait_s))
 
     def _note_attempts(self, partition: Partition, job: Job, history: History, next_at: float) -> None:
         next_at_ms = math.ceil(self._outside.to_wall(next_at) * 1000)
@@ -177,6 +200,10 @@ class Triage:
             return asked_s
         # Jitter keeps records that failed together from coming back together.
         return backoff(failures, route.retry_backoff, route.retry_backoff_max) * self._outside.random.uniform(0.8, 1)
+
+
+def _is_out_of_attempts(route: Route, job: Job, history: History) -> bool:
+    return route.is_out_of_attempts(job.attempt - history.excused)
 
 
 def _note_failing(partition: Partition, job: Job, history: History, error: str) -> None:

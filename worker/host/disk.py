@@ -120,9 +120,6 @@ class Disk:
             self._allowances[route] = Allowance(self._run_dir.boards / f"allowance-{route}")
         return self._allowances[route].take(now)
 
-    def refund_allowance(self, route: int) -> None:
-        self._allowances[route].refund()
-
     def _member_path(self, membership: Membership) -> Path:
         return self._run_dir.members / f"{membership.slot}.{membership.id}.json"
 

@@ -6,7 +6,6 @@ import math
 import os
 from pathlib import Path
 
-from kafkasup.shared.ipc.rundir import discard
 from kafkasup.worker.core.breaker import draw_allowance
 from kafkasup.worker.core.scheduler import LATE_S
 
@@ -65,7 +64,3 @@ class Allowance:
         except OSError:  # Locked, or out of descriptors or disk. The record stays held, and is reported.
             return False
         return True
-
-    def refund(self) -> None:
-        self._next_look = 0.0
-        discard(self._path)

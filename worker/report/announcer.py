@@ -9,6 +9,7 @@ from kafkasup.worker.core.history import Fault
 from kafkasup.worker.runtime import Runtime
 
 _REPORTED_FROM_ATTEMPT = 3
+_IT_WAITS = " That error means an outage, so the record waits."
 _IF_RECORDS_ARE_BAD = f"If the records are at fault, kafkasup {SKIP_ALL} dead-letters them."
 
 
@@ -24,17 +25,18 @@ class Announcer:
                 self._failed(event)
             case Charged(partition, job, attempt, death):
                 logger.warning("{}, attempt {}: {}", place_of(partition, job), attempt, death.message)
-            case Retrying(_, _, attempt, error, next_in_s) if attempt >= _REPORTED_FROM_ATTEMPT:
-                self._held(event, f"{attempt} attempts failed, the last with {error}.", next_in_s)
+            case Retrying(_, _, history, next_in_s) if history.failed_attempt >= _REPORTED_FROM_ATTEMPT:
+                why = f"{history.failed_attempt} attempts failed, the last with {history.error}."
+                self._held(event, why + _IT_WAITS * (history.fault is Fault.SERVICE), next_in_s)
             case Undecided():
-                why = "it is out of attempts, but so few records succeed that this may be an outage."
+                why = "it is out of attempts, but so many records fail that this may be an outage."
                 self._held(event, f"{why} {_IF_RECORDS_ARE_BAD}", 0)
             case Outage():
                 self._outage(event)
             case OutageOver(route, has_recovered):
                 self._runtime.problems.clear(("outage", route))
                 if has_recovered:
-                    logger.info("{} works again. The records that were held get fresh attempts.", self._names[route])
+                    logger.info("{} works again. The records that were held are tried now.", self._names[route])
 
     def _failed(self, event: Failed) -> None:
         partition, job, attempt, failure, next_in_s = event
@@ -63,10 +65,10 @@ class Announcer:
 
     def _outage(self, event: Outage) -> None:
         route, error, is_transient = event
-        text = f"Nearly every record fails in {self._names[route]}, with {error}, which looks like an outage."
+        text = f"Many records keep failing in {self._names[route]}, with {error}, which looks like an outage."
         if is_transient:
-            text += " Calls are slowed, and records wait until it works again."
+            text += " They wait until it works again."
         else:
-            text += f" Calls are slowed, and all but a few records wait until it works again. {_IF_RECORDS_ARE_BAD}"
+            text += f" All but a few of them wait until it works again. {_IF_RECORDS_ARE_BAD}"
         problem = Problem(text, ProblemKind.OUTAGE, may_be_bad_records=not is_transient)
         self._runtime.problems.report(("outage", route), problem, lasts_s=60)

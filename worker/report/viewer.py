@@ -5,6 +5,7 @@ from operator import attrgetter
 
 from kafkasup.shared.ipc.board import RUNNING, TOKEN
 from kafkasup.shared.ipc.views import Holder, PartitionView, key_text
+from kafkasup.worker.core.core import Cap
 from kafkasup.worker.core.history import Fault
 from kafkasup.worker.core.jobs import Job
 from kafkasup.worker.core.partition import Partition, State
@@ -14,6 +15,10 @@ _SAMPLED_PARTITIONS = 8
 _REMEMBERED_KEYS, _SHOWN_KEYS = 32, 3
 _FADE = 0.9
 _ENOUGH_RECORDS = 20
+_CAPS = {
+    Cap.COMMIT: "a commit has no room to list more. It goes on when some of those that wait have finished.",
+    Cap.BUFFER: "its share of buffer_records or buffer_bytes is full. Raise those to let more records wait.",
+}
 
 
 class _Past:
@@ -64,6 +69,9 @@ class Viewer:
                 # A borrower may yet start a record that it has.
                 is_paused = partition.state is State.PAUSED and not core.lending.runs_of(partition)
                 records, admitted = partition.records, partition.admitted
+            if glance.cap is not None:
+                text = f"{partition} starts no new record, because {records:,} are unfinished and {_CAPS[glance.cap]}"
+                self._runtime.problems.report("cap", text, lasts_s=2)
             if glance.keys:
                 past.add_keys(glance.keys, partition.admitted - past.admitted, partition.records)
             if glance.lowest is not None:
@@ -79,4 +87,6 @@ def _failed(job: Job | None, since: float) -> Holder | None:
     if job is None or (history := job.history) is None:
         return None
     key = key_text(job.message.key())
+    if history.fault is Fault.NOBODY:
+        return Holder(job.offset, since, history.failed_attempt, key, has_asked_to_wait=True)
     return Holder(job.offset, since, history.failed_attempt, key, history.error, history.fault is Fault.SERVICE)

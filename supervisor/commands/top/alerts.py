@@ -33,15 +33,17 @@ def alerts_of(snapshot: Snapshot, flags: str = "") -> list[Alert]:
         age = duration(snapshot.host_age_s)
         return [Alert("DOWN", f"{snapshot.host_error} The figures below are {age} old. Waiting for it.")]
     held = [row.owned for row in sorted(snapshot.partitions, key=lambda row: -row.held_s) if row.owned and row.held_s]
+    holders = list(map(_holder, held))
     found = [
         *_faults(snapshot),
         *_problems(snapshot, held),
-        *map(_holder, held),
+        *(each for each in holders if each.kind == "HELD"),
         *_pauses(snapshot),
         *_unknown_lag(snapshot),
         *(Alert("SKEW", text) for text in snapshot.overview.advice),
         *_skew(snapshot),
         *_hot_keys(snapshot),
+        *(each for each in holders if each.kind == "NOTE"),
         *_notes(snapshot),
     ]
     return [each._replace(commands=tuple(f"kafkasup {words}{flags}" for words in each.commands)) for each in found]
@@ -85,6 +87,8 @@ def _holder(owned: Owned) -> Alert:
     if call is not None:
         facts.append(f"in {'a batch' if is_batch else 'its handler'} for {duration(call.age_s)}")
         facts += [f"lent to slot {owned.runner.slot}"] if call.is_borrowed else []
+    elif holder.has_asked_to_wait:
+        return Alert("NOTE", f"{facts[0]}, waiting as its handler asked with Retry.")
     elif not holder.error:
         facts.append("waiting to start")
     # The key and the error come last, as they may be cut.

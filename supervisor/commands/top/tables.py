@@ -160,4 +160,5 @@ def _held_by(row: PartitionRow) -> Text:
         return Text()
     if row.owned.held_s < _WORTH_NAMING_AFTER_S and not holder.error:
         return Text()
-    return plain(f"@{holder.offset} {duration(row.owned.held_s)} try {holder.attempt}", "red" if row.held_s else "")
+    style = "red" if row.held_s and not holder.has_asked_to_wait else ""
+    return plain(f"@{holder.offset} {duration(row.owned.held_s)} try {holder.attempt}", style)
