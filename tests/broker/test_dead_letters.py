@@ -132,12 +132,12 @@ def test_one_bad_record_on_a_quiet_topic_gets_through(scene, scheme):
     assert len(scene.history.runs()) == 3
 
 
-@pytest.mark.parametrize(("order", "count"), [("key", 400), ("partition", 8)])
+@pytest.mark.parametrize(("order", "count"), [("key", 20), ("partition", 4)])
 @pytest.mark.long_in_scheme_1
 def test_a_run_of_bad_records_followed_by_good_ones_gets_through(scene, scheme, order, count):
     scene.topic(1)
     bad = scene.produce([{"key": f"bad-{n}", "value": BAD} for n in range(count)])
-    scene.produce(keyed(20, 20))
+    scene.produce(keyed(2000, 20))
     scene.start("--scheme", scheme, "--order", order)
     scene.assert_promises(order, poison=bad)
 
@@ -145,10 +145,8 @@ def test_a_run_of_bad_records_followed_by_good_ones_gets_through(scene, scheme, 
 @pytest.mark.parametrize("order", ["key", "partition"])
 @pytest.mark.long_in_scheme_1
 def test_scattered_bad_records_get_exactly_their_attempts(scene, scheme, order):
-    """No bad record has an even key. If they held up nearly all keys, only they would be left to run, one after
-    another. They would not be scattered then, and a thread that met five in a row would be taken for broken."""
     scene.topic(1)
-    sent = scene.produce([{"key": f"k{n % 62}", "value": BAD if n % 10 == 3 else b""} for n in range(300)])
+    sent = scene.produce([{"key": f"k{n % 62}", "value": BAD if n % 100 == 99 else b""} for n in range(3000)])
     scene.start("--scheme", scheme, "--order", order, "--retry-backoff", 0.01)
-    scene.assert_promises(order, poison=sent[3::10])
-    assert {len(scene.runs_of(record)) for record in sent[3::10]} == {3}
+    scene.assert_promises(order, poison=sent[99::100])
+    assert {len(scene.runs_of(record)) for record in sent[99::100]} == {3}

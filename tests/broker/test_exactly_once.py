@@ -19,13 +19,13 @@ HELD_OPEN = """
 
     insist = transactor.Transactor._insist
 
-    def stop_before_the_commit(self, call, is_wanted):
+    def stop_before_the_commit(self, call, *rest):
         gate = recording_app.FOLDER / "stop in a transaction"
         if call.__name__ == "commit_transaction" and gate.exists() and self.has_outputs:
             gate.unlink()
             recording_app.say("open")
             signal.pthread_kill(threading.get_ident(), signal.SIGSTOP)
-        insist(self, call, is_wanted)
+        insist(self, call, *rest)
 
     def note_outputs(self, outputs, is_wanted, write=transactor.Transactor._write):
         self.has_outputs = bool(outputs)
@@ -138,13 +138,58 @@ def test_a_login_that_may_not_run_transactions_is_named_by_check_and_by_start(sc
     assert "can run transactions" in scene.succeed("check", *flags)
 
 
+def set_quota(scene, bytes_per_s):
+    """For clients whose id is the group's name."""
+    broker, rate = scene.kafka.broker, f"producer_byte_rate={bytes_per_s}"
+    quota = "--add-config", rate, "--entity-type", "clients", "--entity-name", scene.group
+    broker.tool("kafka.admin.ConfigCommand", "--bootstrap-server", broker.address, "--alter", *quota)
+
+
 @pytest.mark.long
 def test_behind_a_quota_transactions_shrink_until_they_fit_their_timeout(scene):
-    pipeline, kafka = Pipeline(scene, is_exact=True), scene.kafka
-    quota = "--add-config", "producer_byte_rate=150000", "--entity-type", "clients", "--entity-name", scene.group
-    kafka.broker.tool("kafka.admin.ConfigCommand", "--bootstrap-server", kafka.broker.address, "--alter", *quota)
+    pipeline = Pipeline(scene, is_exact=True)
+    set_quota(scene, 150_000)
     (scene.folder / "kafkasup.toml").write_text("[producer]\nbatch.size = 50000\n")
     scene.produce(keyed(250, 10, pad=10_000))
     pipeline.start(f"-Xclient.id={scene.group}")
     wait_until(lambda: sum(scene.committed().values()) == 250, "all is committed", 120)
     pipeline.assert_promises()
+
+
+@pytest.mark.long
+def test_behind_a_quota_one_batch_that_cannot_shrink_gets_more_time(scene):
+    pipeline = Pipeline(scene, is_exact=True, partitions=1)
+    set_quota(scene, 1_000_000)
+    scene.write_app("""
+        from sending_app import *
+        app = App()
+        app.handler(batch_size=3000, batch_wait=5)(handle_batch)
+    """)
+    scene.produce(keyed(3000, 10, pad=10_000))
+    supervisor = pipeline.start(f"-Xclient.id={scene.group}", app="app:app")
+    wait_until(lambda: sum(scene.committed().values()) == 3000, "all is committed", 150)
+    scene.produce(keyed(10, 10))
+    pipeline.assert_promises()
+    assert (len(scene.history.runs()), supervisor.workers()[0]["restarts"]) == (3010, 0)
+
+
+def test_a_call_that_sends_more_than_a_transaction_can_hold_fails_at_once(scene):
+    pipeline = Pipeline(scene, is_exact=True, partitions=1)
+    scene.write_app("""
+        import sending_app
+        app = App()
+
+        @app.handler()
+        def flood(record, context):
+            value = bytes(500_000)
+            for _ in range(2000 * (record.key == b"flood")):
+                context.send(os.environ["OUT"], value)
+            sending_app.handle(record, context)
+    """)
+    flood = scene.produce([{"key": "flood", "value": {}}])
+    scene.produce(keyed(10, 10))
+    pipeline.start(app="app:app")
+    pipeline.assert_promises(flood)
+    headers = dict(scene.dead_letters()[flood[0]].headers())
+    assert b"one call may send 256 MB" in headers["kafka_dlt-exception-message"]
+    assert headers["kafkasup_dlt-attempts"] == b"1"

@@ -85,14 +85,16 @@ def test_a_transient_error_costs_no_dead_letter(scene, count, flags):
 
 
 @pytest.mark.long_in_scheme_1
-def test_a_transient_error_is_given_up_while_others_succeed(scene, scheme):
-    scene.topic(1)
-    supervisor = scene.start("--scheme", scheme)
+def test_a_transient_error_waits_while_others_succeed_until_it_is_skipped(scene, scheme):
+    topic = scene.topic(1)
+    supervisor = scene.start("--scheme", scheme, "--retry-backoff-max", 0.2)
     supervisor.wait_running()
     with scene.traffic():
-        bad = scene.produce([{"key": "bad", "value": {"fail_until": "never"}}])
-        wait_until(scene.dead_letters, "it is given up")
-    scene.assert_promises(poison=bad)
+        (bad,) = scene.produce([{"key": "bad", "value": {"fail_until": "never"}}])
+        wait_until(lambda: len(scene.runs_of(bad)) > 10, "it is tried far more often than `attempts` says")
+        assert scene.dead_letters() == {}
+        scene.succeed("skip", f"{topic}:0:{bad[2]}", "--yes")
+    scene.assert_promises(poison=[bad])
 
 
 @pytest.mark.parametrize("failing", [1, 2])

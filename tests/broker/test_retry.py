@@ -58,3 +58,24 @@ def test_a_handlers_own_timeout_may_be_shorter_or_longer_than_the_setting(scene,
     scene.assert_promises(poison=[late])
     assert len(scene.runs_of(slow)) == 1
     assert ("more than its timeout, 0.3 s" in supervisor.log()) == (function == "handle")
+
+
+def test_retries_cost_no_record_and_operators_see_no_failure_but_the_cap(scene):
+    scene.topic(1)
+    scene.write_app("""
+        from kafkasup import Retry
+        app = App()
+
+        @app.handler()
+        def ask(record):
+            if not (FOLDER / "free").exists():
+                raise Retry(after=1)
+    """)
+    scene.produce([{"value": b""}] * 15_000)
+    supervisor = scene.start()
+    supervisor.wait_for(lambda: "a commit has no room to list more" in supervisor.problems(), "status names the cap")
+    shown = wait_until(lambda: "Retry" in (text := scene.succeed("top", "--once")) and text, "top names the wait")
+    assert ("kafkasup skip" in shown, "failed with" in shown) == (False, False)
+    scene.open_gate("free")
+    scene.wait_no_lag()
+    assert (scene.dead_letters(), supervisor.workers()[0]["failed_attempts"]) == ({}, 0)

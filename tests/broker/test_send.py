@@ -9,6 +9,7 @@ import time
 import pytest
 
 from deploy.kafka.jars import classpath
+from kafkasup.worker.kafka.stalls import partition_of
 from tests.support.pipeline import Pipeline
 from tests.support.scene import keyed
 from tests.support.waiting import wait_until
@@ -34,7 +35,7 @@ def test_each_successful_attempt_sends_in_key_order_and_no_failed_one(scene, is_
 def test_values_are_encoded_and_keys_land_where_javas_producer_puts_them(scene):
     source, javas = scene.topic(1), scene.kafka.create_topic(7)
     ours = scene.kafka.create_topic(7, retention_ms=-1)  # Or the broker may delete what is stamped 1970.
-    keys = [f"customer-{n}" for n in range(200)]
+    keys = [f"customer-{n**3}" for n in range(200)]
     scene.write_app(f"""
         app = App()
 
@@ -55,6 +56,7 @@ def test_values_are_encoded_and_keys_land_where_javas_producer_puts_them(scene):
     places = {each.key(): each.partition() for each in scene.kafka.read(javas)}
     assert len(places) == 200
     assert {key: each.partition() for key, each in sent.items()} == places
+    assert {key: partition_of(key, 7) for key in places} == places
     one = sent[b"customer-0"]
     assert (one.value(), one.headers(), one.timestamp()[1]) == (b'{"n":1}', [("a", "é".encode()), ("b", None)], 12)
 

@@ -47,6 +47,9 @@ BUGS = {
     "a record that sent nothing is journalled ahead of its lane's outputs": Bug(
         "worker.core.scheduler", "bool(partition.outbox.entries))", "False)"
     ),
+    "a lost partition's outputs are dropped before it is closed": Bug(
+        "worker.core.core", "        self.close(partitions)\n", ""
+    ),
     "a failed write counts as delivered": Bug("worker.sink.sender", "        if failed:\n", "        if False:\n"),
     "an aborted transaction counts as delivered": Bug(
         "worker.sink.transactions", "        if error is None:\n", "        if error is not AGAIN:\n"

@@ -37,7 +37,7 @@ class Faults:
         self._per_s = self._random.choice((0.2, 0.5, 3) if world.scenario.sharers else (1, 3, 8))
         self._steps = [each for each in Step if each is not Step.LINK or world.scenario.sharers]
         self._is_over = False
-        world.history.on_loan = self._strike_at_a_loan
+        world.history.on_loan, world.history.on_loss = self._strike_at_a_loan, self._stall_at_a_loss
         self._scheduler.after(self._random.random(), self._strike)
 
     def end(self):
@@ -65,6 +65,11 @@ class Faults:
                 self._random.choice((kill, kill, kill, freeze, self._pause, self._reload, self._scale))()
 
         self._scheduler.after(self._random.choice((0, 0.001, 0.02)) * self._random.random(), strike)
+
+    def _stall_at_a_loss(self, process):
+        """A loss takes too few steps for a thread to be preempted between two of them by chance."""
+        if not self._is_over:
+            process.stall_at_lock(self._random.randint(1, 4), 0.05)
 
     def _processes(self):
         return [child for host in self._world.hosts for child in host.children]

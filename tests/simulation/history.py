@@ -67,6 +67,8 @@ class History(Observer):
         self.done = set()
         self.on_loan = lambda borrower, owner: None
         """For each call of a record that was lent."""
+        self.on_loss = lambda process: None
+        """As a consumer is about to hear that it has lost partitions."""
         self._held, self._by_token, self._lent = defaultdict(dict), {}, defaultdict(list)
 
     def digest(self):
@@ -145,6 +147,8 @@ class History(Observer):
     def lost(self, member, partitions):
         for which in partitions:
             self._held[member][which].is_lost = True
+        if partitions:
+            self.on_loss(member.network.process)
 
     def released(self, member, partitions):
         self._note("has released {}", partitions)

@@ -76,6 +76,10 @@ class Process(Child):
         self._traps.append([kind, count, action])
         self._fuse = 0
 
+    def stall_at_lock(self, count, seconds):
+        """Stop the thread that comes to the count-th lock section from now, while the others go on."""
+        self.set_trap(Step.LOCK, count, lambda: self.scheduler.wait(seconds))
+
     def clear_traps(self):
         self._traps.clear()
 

@@ -2,6 +2,8 @@
 
 from random import Random
 
+import pytest
+
 from kafkasup.shared.config.settings import Settings
 from tests.simulation.kafka.link import Trouble
 from tests.simulation.scenario import Scenario, Topic
@@ -19,11 +21,21 @@ class Plain(Scenario):
 
 
 class Script:
-    def __init__(self, hosts=1, partitions=1, assignor="cooperative-sticky", **settings):
+    def __init__(self, hosts=1, partitions=1, assignor="cooperative-sticky", batch_size=None, sends=(), **settings):
         scenario = Plain(
             hosts=hosts,
             schemes=(2,),
-            topics=[Topic("a", partitions, "key", batch_size=None, concurrency=None, keys=1, call_s=0.001)],
+            topics=[
+                Topic(
+                    "a",
+                    partitions,
+                    "partition" if batch_size else "key",
+                    batch_size,
+                    concurrency=None,
+                    keys=1,
+                    call_s=0.001,
+                )
+            ],
             shared={"attempts": 3, "on_failure": "dead-letter", "buffer_records": 1000} | settings,
             assignor=assignor,
             session_s=3,
@@ -35,6 +47,7 @@ class Script:
             slack_s=0,
             steps_between_preemptions=10**9,
             random=Random(0),
+            sends=sends,
         )
         self.world = World(0, scenario=scenario)
         self.hosts, self.history, self.broker = self.world.hosts, self.world.history, self.world.broker
@@ -43,6 +56,9 @@ class Script:
     def produce(self, *values, which=WHICH):
         for value in values:
             self.broker.logs[which].append(b"key", value)
+
+    def outputs(self):
+        return [each for entries in self.broker.coordinator.topics.values() for each in entries]
 
     def until(self, condition):
         for _ in range(20_000):
@@ -76,3 +92,44 @@ def test_a_commit_that_is_sent_again_does_not_overtake_the_last_one_of_a_revoke(
 
     script.play(steps)
     assert not troubles
+
+
+@pytest.mark.parametrize("section", range(1, 6))
+def test_a_partition_is_lost_in_one_step_wherever_its_consumer_stalls(section):
+    """The first batch's output is never written, and the later batches, which send nothing, are held behind it."""
+    script = Script(batch_size=2, sends=(1, *[0] * 999))
+    script.world.scenario.topics[0].call_s = 0.05
+    script.history.on_loss = lambda process: process.stall_at_lock(section, 0.5)
+
+    def steps():
+        script.wait(1)
+        script.produce(*[GOOD] * 200)
+        script.until(lambda: script.history.calls)
+        network = script.history.calls[0].process.network
+        network.cuts += 1
+        script.until(lambda: script.history.tenures[WHICH][0].ended < script.world.scheduler.now)
+        network.cuts -= 1
+
+    script.play(steps)
+    assert script.history.tenures[WHICH][0].is_lost
+
+
+@pytest.mark.parametrize("why", ["a stop", "a rebalance"])
+def test_a_worker_that_is_frozen_in_a_drain_writes_nothing_behind_the_next_owner(why):
+    script = Script(hosts=2, assignor="range", sends=(1,), drain_timeout=60)
+    script.world.scenario.topics[0].call_s = 1
+
+    def steps():
+        script.wait(1)
+        script.produce(GOOD, GOOD)
+        script.until(lambda: script.history.calls)
+        frozen = script.history.calls[0].process
+        frozen.host.stop(60) if why == "a stop" else script.broker.group.rebalance()
+        script.until(lambda: all(each.is_ending for each in frozen.runtime.core._lock._core.partitions))
+        assert script.history.calls[0].end is None
+        frozen.freeze(15)
+        script.wait(20)
+
+    script.play(steps)
+    written = [script.history.sent[each.value][1].offset() for each in script.outputs()]
+    assert written == [0, 1]

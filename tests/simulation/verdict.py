@@ -105,8 +105,7 @@ def _given_up_too_soon(history, attempts):
         deaths = [call for call in calls[message] if was_running(call)]
         # A first death proves nothing, unless the call had timed out.
         charges = len(deaths) - (bool(deaths) and not any(map(_may_have_timed_out, deaths)))
-        if set(errors) == {ConnectionError} and not deaths and message.value() is not REFUSED:
-            return len(errors) >= max(attempts, 3)
+        errors = [each for each in errors if each not in (ConnectionError, Retry)]
         return BadRecord in errors or message.value() is REFUSED or len(errors) + charges >= attempts
 
     return [message for message in history.given_up_at if not has_had_its_chances(message)]

@@ -212,11 +212,13 @@ class Kafka:
         assert all(isinstance(each, tuple) for each in delivered), delivered[:5]
         return delivered
 
-    def read(self, topic, isolation="read_committed"):
-        """All that a reader of a topic gets now. Nothing, if there is no such topic."""
+    def read(self, topic, isolation="read_committed", only=None):
+        """All that a reader of a topic, or of `only` one partition, gets now. Nothing, if there is no such topic."""
         if topic not in self.admin.list_topics(timeout=10).topics:
             return []
-        unread = set(wait_until(lambda: self.try_ends(topic, None), f"{topic} answers"))
+        unread = {(topic, only)}
+        if only is None:
+            unread = set(wait_until(lambda: self.try_ends(topic, None), f"{topic} answers"))
         config = {"group.id": "unused", "enable.auto.commit": False, "fetch.wait.max.ms": 20}
         consumer = Consumer(self.config | config | {"enable.partition.eof": True, "isolation.level": isolation})
         consumer.assign([TopicPartition(*partition, OFFSET_BEGINNING) for partition in unread])

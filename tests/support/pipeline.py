@@ -38,6 +38,10 @@ class Pipeline:
         messages = [each for topic in (self.out, *self.others) for each in self.scene.kafka.read(topic, isolation)]
         return [output_of(each, failed) for each in messages]
 
+    def records_in(self, number):
+        """Those with an output in this partition, which can be read while another has no leader."""
+        return {output_of(each).record for each in self.scene.kafka.read(self.out, only=number)}
+
     def letters(self):
         return [origin_of(each) for each in self.scene.kafka.read(f"{self.source}-dlt")]
 

@@ -7,14 +7,15 @@ from typing import Any
 
 from confluent_kafka import KafkaError, TopicCollection
 from confluent_kafka.admin import AclOperation, ConfigResource  # type: ignore[attr-defined]
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from kafkasup.shared.api.outputs import Cause, Destination, send_error
+from kafkasup.shared.api.outputs import Cause, Destination, Output, send_error
 from kafkasup.shared.clock import Clock
 from kafkasup.shared.config.producer_settings import outputs_config
 from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.config.topic_names import is_name
 from kafkasup.worker.kafka.admin import TIMEOUT_S, Admin
+from kafkasup.worker.kafka.stalls import Stalled
 
 Describe = Callable[[list[str]], dict[str, Destination]]
 """Blocks, and leaves out those with no answer."""
@@ -33,8 +34,9 @@ class Destinations(dict[str, Destination]):
         self._unknown = Destination(most_bytes=int(config["message.max.bytes"]))
         # A topic's limit applies after compression.
         self._is_compressed = str(config.get("compression.type", "none")).lower() != "none"
+        self._places_as_java = str(config["partitioner"]).startswith("murmur2")
         self._bell = clock.bell()
-        self._is_watched = False
+        self._is_watched = self._has_seen_stall = False
         self._asked: dict[str, None] = {}
         self._forget_at: dict[str, float] = {}
         self.least_bytes = math.inf
@@ -57,6 +59,15 @@ class Destinations(dict[str, Destination]):
 
     def forget(self, topic: str) -> None:
         self.pop(topic, None)
+
+    def stalled(self) -> dict[str, Stalled]:
+        return {topic: each for topic, each in self.copy().items() if isinstance(each, Stalled)}
+
+    def blocked(self, outputs: list[Output]) -> list[Output]:
+        """Those that go to a partition which is known to take no writes."""
+        if not (self._has_seen_stall and (stalled := self.stalled())):
+            return []
+        return [each for each in outputs if each.topic in stalled and stalled[each.topic].blocks(each)]
 
     def watch(self) -> None:
         """For as long as the process lives."""
@@ -82,6 +93,8 @@ class Destinations(dict[str, Destination]):
             self.least_bytes = min(self.least_bytes, found.most_bytes)
             if self._is_compressed or found.most_bytes > self._unknown.most_bytes:
                 found = replace(found, most_bytes=self._unknown.most_bytes)
+            if isinstance(found, Stalled):
+                found, self._has_seen_stall = replace(found, places_as_java=self._places_as_java), True
             self[topic] = found
             if found.obstacle:
                 self._forget_at[topic] = self._clock.now() + _OBSTACLE_STANDS_S
@@ -115,8 +128,15 @@ def _destination(topic: str, described: Any, config: Any, may_create: bool) -> D
     if described.authorized_operations and AclOperation.WRITE not in described.authorized_operations:
         return Destination(obstacle=forbidden(topic))
     values = {} if isinstance(config, KafkaError) else {name: entry.value for name, entry in config.items()}
-    return Destination(
+    destination = Destination(
         most_bytes=int(values.get("max.message.bytes") or Destination().most_bytes),
         partitions=len(described.partitions),
         needs_key="compact" in (values.get("cleanup.policy") or ""),
     )
+    least_in_sync = int(values.get("min.insync.replicas") or 1)
+    stalled = frozenset(
+        each.id
+        for each in described.partitions
+        if each.leader is None or each.leader.id < 0 or len(each.isr) < min(least_in_sync, len(each.replicas))
+    )
+    return Stalled(**asdict(destination), stalled=stalled) if stalled else destination

@@ -1,6 +1,7 @@
-"""Runs Kafka transactions under one transactional id, one after another. For one thread."""
+"""Runs Kafka transactions, one after another. For one thread."""
 
 import contextlib
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -19,6 +20,11 @@ from kafkasup.worker.kafka.member import MemberBroken, Offsets, listed
 from kafkasup.worker.kafka.writer import AGAIN, IsWanted, Writer, error_of, is_purged, is_refused
 
 _STEP_S, _FENCE_S = 0.5, 5
+_LONGEST_S = 900
+"""For a transaction, as brokers have it by default."""
+_MORE_TIME, _SLOWEST_BYTES_PER_S = 16, 10_000
+_BLOCKED_AFTER_S, _SPARE_FOR_S = 3, 30
+_BLOCKED = KafkaError(KafkaError.CONCURRENT_TRANSACTIONS)
 _GIVEN_UP = KafkaError(KafkaError._TIMED_OUT, "The transaction coordinator did not answer")
 _NO_COORDINATOR = KafkaError(KafkaError._TIMED_OUT, "The group's coordinator did not answer")
 _REFUSALS = {
@@ -34,6 +40,11 @@ class Transactor:
     def __init__(self, writer: Writer, clock: Clock) -> None:
         self._writer, self._clock = writer, clock
         self.timeout_s = int(writer.config["transaction.timeout.ms"]) / 1000
+        self._id = writer.config["transactional.id"]
+        self._spares, self._on_spare_since = 0, math.inf
+        self._longest_s = max(_LONGEST_S, self.timeout_s)
+        self._timed_out: tuple[float, float] = math.inf, 0
+        """The size of the last transaction that ran out of time, and the time that it had."""
         self._caller: Caller | None = None
         self.poll = writer.poll
 
@@ -45,17 +56,31 @@ class Transactor:
             self._caller = None
 
     def connect(self, is_wanted: IsWanted) -> KafkaError | None:
-        """Aborts what this id has left open, and shuts out whoever had it before. Raises Misconfigured."""
+        """Aborts what this id has left open, and shuts out whoever had it before. Raises Misconfigured.
+
+        A transaction cannot end while one of its partitions has no leader, and its id can start no other. Then a spare
+        id takes over. That is as safe as a move to another member: the group's offsets fence what an id does not.
+        """
+        config = self._writer.config
+        if self._clock.now() > self._on_spare_since + _SPARE_FOR_S and not self._writer.destinations.stalled():
+            self._spares, self._on_spare_since = 0, math.inf
+            self._set("transactional.id", self._id)
         try:
             if self._writer.open():
                 # With no connection yet, the client would look for the coordinator only half a second later.
                 with contextlib.suppress(KafkaException):
                     self._writer.producer.list_topics("__consumer_offsets", _STEP_S)
-                self._insist(self._writer.producer.init_transactions, is_wanted)
+                self._insist(self._writer.producer.init_transactions, is_wanted, _BLOCKED_AFTER_S)
         except Exception as raised:
             self.close()
-            if why := _REFUSALS.get((error := error_of(raised)).code()):
-                why = why.format(id=self._writer.config["transactional.id"])
+            code, timeout_s = (error := error_of(raised)).code(), int(config["transaction.timeout.ms"]) / 1000
+            if error is _BLOCKED:
+                self._spares, self._on_spare_since = self._spares + 1, self._clock.now()
+                self._set("transactional.id", f"{self._id}-spare-{self._spares}")
+            elif code == KafkaError.INVALID_TRANSACTION_TIMEOUT and timeout_s > self.timeout_s:
+                self._longest_s = max(timeout_s / 1.5, self.timeout_s)
+            elif why := _REFUSALS.get(code):
+                why = why.format(id=config["transactional.id"])
                 raise Misconfigured(f"exactly_once cannot work, because {why}.") from None
             return error
         return None
@@ -86,11 +111,34 @@ class Transactor:
         return outputs
 
     def _write(self, outputs: list[Output], is_wanted: IsWanted) -> KafkaError | None:
-        """Leaves a transaction open, unless it fails."""
+        """Leaves a transaction open, unless it fails.
+
+        Behind a quota or a slow link, one that has run out of time would do so again and again. So the next of about
+        that size gets more. Smaller ones do not, since readers wait for that long if this host is lost.
+        """
         for each in outputs:
             each.error = None
+        size, (slow_size, had_s) = sum([each.size for each in outputs]), self._timed_out
+        timeout_s = self.timeout_s
+        if size >= slow_size / 2:
+            timeout_s = min(had_s * _MORE_TIME, timeout_s + size // _SLOWEST_BYTES_PER_S, self._longest_s)
+        self._set("transaction.timeout.ms", round(timeout_s * 1000))
         if error := self.connect(is_wanted):
             return error
+        began = self._clock.now()
+        error = self._begin_and_produce(outputs, is_wanted)
+        if (took_s := self._clock.now() - began) > timeout_s / 2 and error is not AGAIN:
+            self._timed_out = max(size, 1), timeout_s
+        elif size >= slow_size / 2 and took_s < self.timeout_s / 4 and error is None:
+            self._timed_out = math.inf, 0
+        return error
+
+    def _set(self, name: str, value: object) -> None:
+        if str(self._writer.config[name]) != str(value):
+            self._writer.config[name] = value
+            self.close()
+
+    def _begin_and_produce(self, outputs: list[Output], is_wanted: IsWanted) -> KafkaError | None:
         try:
             self._writer.producer.begin_transaction()
         except KafkaException as raised:
@@ -121,6 +169,8 @@ class Transactor:
             return _NO_COORDINATOR
         except KafkaException as raised:
             self._abort()
+            if error_of(raised).code() in (KafkaError._TIMED_OUT, _BLOCKED.code()):
+                self.close()  # The last transaction may be unable to end. See `connect`.
             return error_of(raised)
         return None
 
@@ -130,8 +180,9 @@ class Transactor:
         except KafkaException:
             self.close()  # The next producer aborts it as it connects.
 
-    def _insist(self, call: Callable[[float], Any], is_wanted: IsWanted) -> None:
+    def _insist(self, call: Callable[[float], Any], is_wanted: IsWanted, blocked_after_s: float = math.inf) -> None:
         """A call that has timed out goes on inside the client, and has to be made again for its result."""
+        blocked_at = self._clock.now() + blocked_after_s
         while True:
             with contextlib.suppress(KafkaException):
                 self._writer.producer.poll(0)
@@ -140,6 +191,8 @@ class Transactor:
             except KafkaException as raised:
                 if not error_of(raised).retriable():
                     raise
+                if error_of(raised).code() == _BLOCKED.code() and self._clock.now() > blocked_at:
+                    raise KafkaException(_BLOCKED) from None
                 if not is_wanted():
                     raise KafkaException(_GIVEN_UP) from None
                 self._clock.sleep(0.01)

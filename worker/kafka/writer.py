@@ -8,17 +8,19 @@ from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException
 
-from kafkasup.shared.api.outputs import Cause, Output, SendError, send_error
+from kafkasup.shared.api.outputs import ANY_PARTITION, Cause, Output, SendError, send_error
 from kafkasup.shared.config.producer_settings import outputs_config
 from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.errors import Trouble
 from kafkasup.worker.kafka.destinations import Destinations, forbidden, missing
+from kafkasup.worker.kafka.stalls import unwritable
 
 IsWanted = Callable[[], bool]
 """Asked several times a second during a wait. False ends it."""
 
 AGAIN = KafkaError(KafkaError._RETRY, "It went with another output that was refused")
 _UNANSWERED = KafkaError(KafkaError._PURGE_INFLIGHT)
+_STALLED = KafkaError(KafkaError.LEADER_NOT_AVAILABLE)
 _STEP_S, _STEPS_AFTER_A_FAILURE = 0.1, 5
 _COMMANDS_PATIENCE_S = 10
 _TOO_LARGE = KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE
@@ -32,6 +34,7 @@ _FOR_GOOD = {
         (*_MISSING, KafkaError._UNKNOWN_PARTITION, KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.TOPIC_EXCEPTION),
         Cause.TOPIC,
     ),
+    _STALLED.code(): Cause.TOPIC,
 }
 """Any other error may pass, so the output is written again."""
 
@@ -49,13 +52,13 @@ class Writer:
         self.config = outputs_config(settings, transactional_id)
         self.producer: Any = None
         self._new_producer = new_producer
-        self._destinations = destinations
+        self.destinations = destinations
         self._batch_bytes = int(self.config["batch.size"])
 
     def open(self) -> bool:
         """Returns whether that took a new producer. Raises whatever the app's login does."""
         # The broker's limit on size is for a whole batch.
-        if (batch_bytes := int(min(self._batch_bytes, self._destinations.least_bytes))) != self.config["batch.size"]:
+        if (batch_bytes := int(min(self._batch_bytes, self.destinations.least_bytes))) != self.config["batch.size"]:
             self.config["batch.size"] = self._batch_bytes = max(batch_bytes, 1)
             self.close()
         if is_new := self.producer is None:
@@ -100,6 +103,10 @@ class Writer:
 
     def produce(self, outputs: list[Output], is_wanted: IsWanted) -> list[Output]:
         """Like `write`, on a producer that is open. In each partition, none is written behind one that failed."""
+        if blocked := self.destinations.blocked(outputs):
+            _failed(outputs, KafkaException(AGAIN))
+            _failed(blocked, KafkaException(_STALLED))
+            return outputs
         produce, rest = self.producer.produce, iter(outputs)
         try:
             for each in rest:
@@ -112,14 +119,14 @@ class Writer:
         failed = [each for each in outputs if each.error is not None]
         self._fit_batches([each for each in failed if each.error.code() in _TOO_LARGE])
         for topic in {each.topic for each in failed if is_refused(each)}:
-            self._destinations.forget(topic)
+            self.destinations.forget(topic)
         return failed
 
     def blame(self, failed: list[Output], cause: KafkaError) -> None:
         """For outputs that were dropped unsent, because of an error that names none of them."""
         for topic in (topics := {each.topic for each in failed}):
-            self._destinations.forget(topic)
-        barred = {topic for topic in topics if cause.code() in _FOR_GOOD and self._destinations[topic].obstacle}
+            self.destinations.forget(topic)
+        barred = {topic for topic in topics if cause.code() in _FOR_GOOD and self.destinations[topic].obstacle}
         for each in failed:
             each.error = cause if each.topic in barred or not barred else AGAIN
 
@@ -135,12 +142,17 @@ class Writer:
                 has_failed = True
             # After a failure it may hold some outputs for ever. What is in flight gets time, to spare duplicates.
             steps_left = min(steps_left - 1, _STEPS_AFTER_A_FAILURE if has_failed else math.inf)
-            if steps_left <= 0 or not is_wanted():
+            if steps_left <= 0 or not is_wanted() or self._may_be_stuck(outputs):
                 steps_left = min(steps_left, 0)
                 with contextlib.suppress(KafkaException):
                     self.producer.purge()
         # There is no telling which of them have had no report.
         _failed([each for each in outputs if each.error is None], KafkaException(_UNANSWERED))
+
+    def _may_be_stuck(self, outputs: list[Output]) -> bool:
+        """Behind a partition that has stalled since they were produced. The next try sorts them out."""
+        unplaced = [each for each in outputs if each.partition == ANY_PARTITION and each.key is None]
+        return bool(self.destinations.blocked(outputs)) or any(each.partition != ANY_PARTITION for each in unplaced)
 
     def _fit_batches(self, too_large: list[Output]) -> None:
         """Outputs that shared a batch may each be small enough. The client does not split one that was refused."""
@@ -163,6 +175,8 @@ def is_refused(output: Output) -> bool:
 def refusal_of(output: Output) -> SendError:
     """For one that is refused."""
     code, topic = output.error.code(), output.topic
+    if code == _STALLED.code():
+        return unwritable(topic)
     text = f"The broker refused an output to topic {topic}: {output.error.str().removeprefix('Broker: ')}."
     if code in _TOO_LARGE:
         text = f"An output of {output.size:,} bytes is too large for topic {topic}. Raise its max.message.bytes."

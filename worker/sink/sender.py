@@ -20,7 +20,8 @@ from kafkasup.worker.kafka.writer import AGAIN, is_purged, is_refused, refusal_o
 from kafkasup.worker.runtime import SHORT_WAIT_S, Runtime
 from kafkasup.worker.sink import outcomes
 
-_PATIENCE_S = 10
+_PATIENCE_S, _SLOW_BYTES_PER_S = 10, 100_000
+"""Large outputs get longer, or behind a quota they would be written again and again."""
 _NO_ANSWER = "The broker did not answer."
 _STORE_AND_TRANSACTION = (
     "A handler that has a store cannot send while exactly_once is on: a database and Kafka cannot commit as one. "
@@ -51,7 +52,8 @@ class Sender:
         self._linger_s = int(self._writer.config["linger.ms"]) / 1000
         self._inbox: deque[_Request] = deque()
         self._bell = self._clock.bell()
-        self._patience_s = min(_PATIENCE_S, handler_timeout_s(runtime.settings) / 4)
+        self._handler_timeout_s = handler_timeout_s(runtime.settings)
+        self._patience_s = min(_PATIENCE_S, self._handler_timeout_s / 4)
         self._failures, self._refuses_until = 0, 0.0
         runtime.core.listeners.append(self._on_event)
         runtime.deliver = self.deliver
@@ -66,7 +68,8 @@ class Sender:
             raise Postponed(_NO_ANSWER)
         self._inbox.append(request := _Request(list(outputs), is_alone, self._clock.bell()))
         self._ring()
-        is_answered = request.bell.acquire(timeout=self._patience_s)
+        more_s = min(sum(each.size for each in outputs) / _SLOW_BYTES_PER_S, self._handler_timeout_s / 2)
+        is_answered = request.bell.acquire(timeout=self._patience_s + more_s)
         request.is_over = True
         if not is_answered:
             # The caller may be an event loop, with many more such records. Its other calls must not time out.

@@ -1,0 +1,50 @@
+"""An error in kafkasup's own code costs its worker, and leaves no key standing."""
+
+import pytest
+
+from tests.support.pipeline import Pipeline
+from tests.support.scene import keyed
+
+BREAKS_ONCE = """
+    from sending_app import *
+    from kafkasup.worker.core import sending, triage
+    from kafkasup.worker.sink import giving_up, outcomes
+
+    def break_once(owner, name):
+        def broken(*arguments, right=getattr(owner, name)):
+            if not (recording_app.FOLDER / "broke").exists():
+                (recording_app.FOLDER / "broke").touch()
+                raise ZeroDivisionError
+            return right(*arguments)
+
+        setattr(owner, name, broken)
+
+    break_once({})
+"""
+
+
+def long(*values):
+    return pytest.param(*values, marks=pytest.mark.long)
+
+
+@pytest.mark.parametrize(
+    ("app", "flag", "place"),
+    [
+        ("app", "--scheme=2", "triage.Triage, 'failed'"),
+        ("async_app", "--scheme=2", "triage.Triage, 'failed'"),
+        long("app", "--scheme=1", "triage.Triage, 'failed'"),
+        long("async_app", "--scheme=2", "sending.Sending, 'keeps'"),
+        long("app", "--scheme=2", "giving_up.GivingUp, '_begin'"),
+        long("app", "--scheme=2", "outcomes, 'outputs_of'"),
+        long("app", "--exactly-once", "outcomes, 'note_delivered'"),
+    ],
+)
+def test_the_next_process_finishes_every_record(scene, app, flag, place):
+    pipeline = Pipeline(scene, is_exact=flag == "--exactly-once", partitions=1)
+    scene.write_app(BREAKS_ONCE.format(place))
+    poison = scene.produce(keyed(1, 1, poison="invalid"))
+    scene.produce(keyed(50, 5))
+    supervisor = pipeline.start(flag, "--threads", 2, app=f"app:{app}")
+    pipeline.assert_promises(poison, repeats=100)
+    assert supervisor.workers()[0]["restarts"] == 1
+    assert "ZeroDivisionError" in supervisor.log()
