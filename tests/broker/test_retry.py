@@ -68,14 +68,13 @@ def test_retries_cost_no_record_and_operators_see_no_failure_but_the_cap(scene):
 
         @app.handler()
         def ask(record):
-            if not (FOLDER / "free").exists():
-                raise Retry(after=1)
+            if record.offset >= 100 or record.attempt < 10:
+                raise Retry(after=600 * (record.offset >= 100))
     """)
     scene.produce([{"value": b""}] * 15_000)
     supervisor = scene.start()
     supervisor.wait_for(lambda: "a commit has no room to list more" in supervisor.problems(), "status names the cap")
+    supervisor.wait_for(lambda: supervisor.workers()[0]["processed"] == 100, "those that asked nine times finish")
     shown = wait_until(lambda: "Retry" in (text := scene.succeed("top", "--once")) and text, "top names the wait")
     assert ("kafkasup skip" in shown, "failed with" in shown) == (False, False)
-    scene.open_gate("free")
-    scene.wait_no_lag()
     assert (scene.dead_letters(), supervisor.workers()[0]["failed_attempts"]) == ({}, 0)

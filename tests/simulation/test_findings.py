@@ -98,7 +98,7 @@ def test_a_commit_that_is_sent_again_does_not_overtake_the_last_one_of_a_revoke(
 def test_a_partition_is_lost_in_one_step_wherever_its_consumer_stalls(section):
     """The first batch's output is never written, and the later batches, which send nothing, are held behind it."""
     script = Script(batch_size=2, sends=(1, *[0] * 999))
-    script.world.scenario.topics[0].call_s = 0.05
+    script.world.scenario.topics[0].call_s = 0.2
     script.history.on_loss = lambda process: process.stall_at_lock(section, 0.5)
 
     def steps():

@@ -13,7 +13,7 @@ from kafkasup.shared.config.producer_settings import outputs_config
 from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.errors import Trouble
 from kafkasup.worker.kafka.destinations import Destinations, forbidden, missing
-from kafkasup.worker.kafka.stalls import unwritable
+from kafkasup.worker.kafka.stalls import Stalled, unwritable
 
 IsWanted = Callable[[], bool]
 """Asked several times a second during a wait. False ends it."""
@@ -103,10 +103,8 @@ class Writer:
 
     def produce(self, outputs: list[Output], is_wanted: IsWanted) -> list[Output]:
         """Like `write`, on a producer that is open. In each partition, none is written behind one that failed."""
-        if blocked := self.destinations.blocked(outputs):
-            _failed(outputs, KafkaException(AGAIN))
-            _failed(blocked, KafkaException(_STALLED))
-            return outputs
+        if self.destinations.blocked(outputs):
+            return self._refuse_blocked(outputs)
         produce, rest = self.producer.produce, iter(outputs)
         try:
             for each in rest:
@@ -115,8 +113,17 @@ class Writer:
         except Exception as error:
             _failed(rest, KafkaException(AGAIN))
             _failed([each], error)
-        self._flush(outputs, is_wanted)
+        is_stuck = False
+
+        def goes_on() -> bool:
+            nonlocal is_stuck
+            is_stuck = is_stuck or self._may_be_stuck(outputs)
+            return is_wanted() and not is_stuck
+
+        self._flush(outputs, goes_on)
         failed = [each for each in outputs if each.error is not None]
+        if is_stuck:
+            return self._refuse_blocked(failed)
         self._fit_batches([each for each in failed if each.error.code() in _TOO_LARGE])
         for topic in {each.topic for each in failed if is_refused(each)}:
             self.destinations.forget(topic)
@@ -142,7 +149,7 @@ class Writer:
                 has_failed = True
             # After a failure it may hold some outputs for ever. What is in flight gets time, to spare duplicates.
             steps_left = min(steps_left - 1, _STEPS_AFTER_A_FAILURE if has_failed else math.inf)
-            if steps_left <= 0 or not is_wanted() or self._may_be_stuck(outputs):
+            if steps_left <= 0 or not is_wanted():
                 steps_left = min(steps_left, 0)
                 with contextlib.suppress(KafkaException):
                     self.producer.purge()
@@ -150,9 +157,16 @@ class Writer:
         _failed([each for each in outputs if each.error is None], KafkaException(_UNANSWERED))
 
     def _may_be_stuck(self, outputs: list[Output]) -> bool:
-        """Behind a partition that has stalled since they were produced. The next try sorts them out."""
+        """Behind a partition that has stalled since they were produced."""
+        if not any(isinstance(self.destinations[topic], Stalled) for topic in {each.topic for each in outputs}):
+            return False
         unplaced = [each for each in outputs if each.partition == ANY_PARTITION and each.key is None]
         return bool(self.destinations.blocked(outputs)) or any(each.partition != ANY_PARTITION for each in unplaced)
+
+    def _refuse_blocked(self, unwritten: list[Output]) -> list[Output]:
+        _failed(unwritten, KafkaException(AGAIN))
+        _failed(self.destinations.blocked(unwritten), KafkaException(_STALLED))
+        return unwritten
 
     def _fit_batches(self, too_large: list[Output]) -> None:
         """Outputs that shared a batch may each be small enough. The client does not split one that was refused."""
