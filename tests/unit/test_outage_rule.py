@@ -8,8 +8,10 @@ import pytest
 
 from kafkasup.shared.api.codec import RegistryError
 from kafkasup.worker.app.errors import failure_of
+from kafkasup.worker.core.attempts import read_attempts
 from kafkasup.worker.core.events import GivenUp, Outage
 from kafkasup.worker.core.history import Failure, Fault
+from kafkasup.worker.core.metadata import decode, encode
 from tests.support.bare_core import BareCore
 
 TRANSIENT, NEITHER = Failure("Down", "", fault=Fault.SERVICE), Failure("ValueError", "")
@@ -85,6 +87,14 @@ def test_a_transient_error_is_given_up_after_an_hour_in_which_others_succeed(per
     traffic = Traffic(TRANSIENT, lambda offset, age_s: offset == 0).run(2 * HOUR_S, per_s, step_s=5)
     assert list(traffic.letters) == [0]
     assert HOUR_S <= traffic.letters[0] - 1 / per_s < HOUR_S + 400
+
+
+def test_the_hour_and_the_attempts_that_did_not_count_outlive_the_process():
+    traffic = Traffic(TRANSIENT, lambda offset, age_s: offset == 0).run(HOUR_S / 2, per_s=0.2, step_s=5)
+    (committed,) = decode(0, encode(traffic.bare.core.checkpoint(traffic.partition))).attempts
+    assert read_attempts(traffic.partition.attempts._words) == [committed]
+    assert committed.failed == committed.excused == traffic.calls[0]
+    assert HOUR_S / 2 - 60 < committed.alone_s <= HOUR_S / 2
 
 
 def test_hours_in_which_nothing_succeeds_do_not_count():

@@ -91,7 +91,7 @@ def test_a_commit_tells_a_wait_that_was_asked_for_from_a_back_off():
     fail_next(bare, Retry(after=600))
     fail_next(bare, ValueError())
     first, second = decode(0, encode(bare.core.checkpoint(partition))).attempts
-    assert (first, second.was_asked_for, second.failed) == ((0, 1, 700_000, True), False, 1)
+    assert (first, second.was_asked_for, second.failed) == ((0, 1, 700_000, True, 1, 0), False, 1)
 
 
 def test_attempts_that_an_outage_took_are_not_held_against_a_retry():

@@ -6,6 +6,9 @@ from typing import NamedTuple
 from kafkasup.worker.core.progress import Progress
 
 _FIRST_ROW, _ROW_WORDS, _MORE_ROWS = 2, 3, 170
+_BITS, _MASK = 24, (1 << 24) - 1
+"""A row's second word holds `tally`, `excused` and `alone_s`, with so many bits for each of the first two."""
+MOST_ATTEMPTS, MOST_ALONE_S = _MASK // 2, (1 << 15) - 1
 
 
 class Attempts(NamedTuple):
@@ -16,6 +19,9 @@ class Attempts(NamedTuple):
     """When the next may start, since the epoch: another host may be the one to start it."""
     was_asked_for: bool = False
     """By a Retry. Then no setting limits the wait."""
+    excused: int = 0
+    alone_s: int = 0
+    """As in `History`."""
 
     @property
     def tally(self) -> int:
@@ -23,13 +29,17 @@ class Attempts(NamedTuple):
         return 2 * self.failed + self.was_asked_for
 
 
-def attempts_of(offset: int, tally: int, next_at_ms: int) -> Attempts:
-    return Attempts(offset, tally // 2, next_at_ms, tally % 2 == 1)
+def attempts_of(offset: int, tally: int, next_at_ms: int, excused: int = 0, alone_s: int = 0) -> Attempts:
+    return Attempts(offset, tally // 2, next_at_ms, tally % 2 == 1, excused, alone_s)
 
 
 def read_attempts(words: Sequence[int]) -> list[Attempts]:
     rows = (words[end - _ROW_WORDS : end] for end in range(_FIRST_ROW + _ROW_WORDS, len(words) + 1, _ROW_WORDS))
-    return [attempts_of(mark - 1, tally, next_at_ms) for mark, tally, next_at_ms in rows if mark]
+    return [
+        attempts_of(mark - 1, counts & _MASK, next_at_ms, counts >> _BITS & _MASK, counts >> 2 * _BITS)
+        for mark, counts, next_at_ms in rows
+        if mark
+    ]
 
 
 class AttemptsTable:
@@ -55,7 +65,8 @@ class AttemptsTable:
             self._free += range(size, len(self._words), _ROW_WORDS)
         row = self._rows[attempts.offset][0] if attempts.offset in self._rows else self._free.pop()
         # The offset last: it brings the row into force.
-        self._words[row + 1], self._words[row + 2] = attempts.tally, attempts.next_at_ms
+        counts = attempts.tally | attempts.excused << _BITS | attempts.alone_s << 2 * _BITS
+        self._words[row + 1], self._words[row + 2] = counts, attempts.next_at_ms
         self._words[row] = attempts.offset + 1
         self._rows[attempts.offset] = row, attempts
 

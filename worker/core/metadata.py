@@ -24,7 +24,7 @@ HOLES_BYTES = 2600
 """What the holes may take. With the rest, in base64, that stays within the broker's 4,095 characters."""
 _SUSPECTS_BYTES = 420
 _ALL_BYTES = 3066
-_WITH_ATTEMPTS, _WITH_FIRST_COUNT = 2, 3
+_WITH_ATTEMPTS, _LATEST = 2, 3
 """Each version is the one before it with more at its end, which an earlier release passes over."""
 MOVED = 0
 """The token of a commit that moves a partition on purpose. A store follows it; otherwise its own offset counts."""
@@ -71,9 +71,9 @@ def fitted(commit: Commit) -> Commit:
     bare = replace(commit, suspects=tuple(sorted(suspects)), attempts=())
     waiting = [each for each in commit.attempts if not progress.is_finished(each.offset)]
     waiting.sort(key=lambda each: (-each.next_at_ms, each.offset))
-    attempts, room = [], _ALL_BYTES - len(_body(bare)) - 20  # For the checksum, and what stands before the rows.
+    attempts, room = [], _ALL_BYTES - len(_body(bare)) - 21  # For the checksum, and what stands before the rows.
     for each in waiting:
-        if (room := room - len(_row(each, progress.commit_point, waiting[0].next_at_ms))) < 0:
+        if (room := room - len(_row(each, progress.commit_point, waiting[0].next_at_ms) + _excuses(each))) < 0:
             break
         attempts.append(each)
     return replace(bare, attempts=tuple(sorted(attempts)))
@@ -98,11 +98,9 @@ def _body(commit: Commit) -> bytes:
     body += _varint(len(commit.suspects)) + b"".join(_encoded(suspect, offset) for suspect in commit.suspects)
     if commit.attempts or commit.first_count:
         latest_ms = max((each.next_at_ms for each in commit.attempts), default=0)
-        version = _WITH_FIRST_COUNT if commit.first_count else _WITH_ATTEMPTS
-        body += _varint(version) + _varint(latest_ms) + _varint(len(commit.attempts))
+        body += _varint(_LATEST) + _varint(latest_ms) + _varint(len(commit.attempts))
         body += b"".join(_row(each, offset, latest_ms) for each in commit.attempts)
-    if commit.first_count:
-        body += _varint(commit.first_count)
+        body += _varint(commit.first_count) + b"".join(map(_excuses, commit.attempts))
     return bytes(body)
 
 
@@ -127,13 +125,15 @@ def decode(offset: int, text: str) -> Commit | None:
             Suspect(offset + _read_varint(rest), *[_read_varint(rest) for _ in Suspect._fields[1:]])
             for _ in range(_read_varint(rest))
         ]
-        attempts = []
+        attempts, first_count = [], 0
         if (version := next(rest, 1)) >= _WITH_ATTEMPTS:
             latest_ms = _read_varint(rest)
             for _ in range(_read_varint(rest)):
                 distance, tally, earlier_ms = [_read_varint(rest) for _ in range(3)]
                 attempts.append(attempts_of(offset + distance, tally, latest_ms - earlier_ms))
-        first_count = _read_varint(rest) if version >= _WITH_FIRST_COUNT else 0
+        if version >= _LATEST:
+            first_count = _read_varint(rest)
+            attempts = [each._replace(excused=_read_varint(rest), alone_s=_read_varint(rest)) for each in attempts]
     except (ValueError, struct.error, StopIteration):
         return None
     progress = Progress(frontier, tuple(holes))
@@ -156,6 +156,10 @@ def _encoded(suspect: Suspect, offset: int) -> bytes:
 
 def _row(attempts: Attempts, offset: int, latest_ms: int) -> bytes:
     return b"".join(map(_varint, (attempts.offset - offset, attempts.tally, latest_ms - attempts.next_at_ms)))
+
+
+def _excuses(attempts: Attempts) -> bytes:
+    return _varint(attempts.excused) + _varint(attempts.alone_s)
 
 
 def _checksum(offset: int, body: bytes) -> int:

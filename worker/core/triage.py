@@ -4,7 +4,7 @@ import math
 
 from kafkasup.shared.api.retry import LONGEST_WAIT_S
 from kafkasup.shared.backoff import backoff
-from kafkasup.worker.core.attempts import Attempts
+from kafkasup.worker.core.attempts import MOST_ALONE_S, MOST_ATTEMPTS, Attempts
 from kafkasup.worker.core.events import Charged, Failed, Outage, OutageOver, Retrying, Undecided
 from kafkasup.worker.core.history import Failure, Fault, History
 from kafkasup.worker.core.jobs import BORROWER, Job, Run
@@ -193,7 +193,10 @@ class Triage:
 
     def _note_attempts(self, partition: Partition, job: Job, history: History, next_at: float) -> None:
         next_at_ms = math.ceil(self._outside.to_wall(next_at) * 1000)
-        partition.attempts.note(Attempts(job.offset, history.raised, next_at_ms, history.fault is Fault.NOBODY))
+        beyond = max(history.raised - MOST_ATTEMPTS, 0)
+        failed, excused = history.raised - beyond, min(max(history.excused - beyond, 0), MOST_ATTEMPTS)
+        is_asked, alone_s = history.fault is Fault.NOBODY, int(min(history.alone_s, MOST_ALONE_S))
+        partition.attempts.note(Attempts(job.offset, failed, next_at_ms, is_asked, excused, alone_s))
 
     def _wait_s(self, route: Route, failures: int, asked_s: float | None = None) -> float:
         if asked_s is not None:

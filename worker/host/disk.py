@@ -1,6 +1,7 @@
 """All that the engine keeps in the run directory, and finds there. The simulation has a model of these classes."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +18,8 @@ from kafkasup.worker.host.limits import Allowance
 from kafkasup.worker.kafka.membership import Membership
 
 _LEDGER_STAMP = int.from_bytes(b"ksjourn1", "little")
-_ATTEMPTS_STAMP = int.from_bytes(b"ksattem1", "little")
+_ATTEMPTS_STAMP, _ATTEMPTS_1_STAMP = (int.from_bytes(each, "little") for each in (b"ksattem2", b"ksattem1"))
+"""A row of version 1 is a valid one of version 2."""
 
 
 class Leftovers(NamedTuple):
@@ -80,7 +82,8 @@ class Disk:
 
     def leftovers(self, partition: PartitionId, token: int) -> Leftovers:
         path = self._journal_path(partition, token)
-        attempts = read_words(_attempts_path(path), _ATTEMPTS_STAMP, FIRST_WORD) or []
+        read = partial(read_words, _attempts_path(path), header=FIRST_WORD)
+        attempts = read(_ATTEMPTS_STAMP) or read(_ATTEMPTS_1_STAMP) or []
         return Leftovers(read_words(path, _LEDGER_STAMP, FIRST_CELL), attempts, read_death(self._run_dir, token))
 
     def instruction(self, partition: PartitionId) -> Instruction | None:

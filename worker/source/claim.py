@@ -180,6 +180,7 @@ class Claim:
         for each in attempts:
             history = histories.setdefault(each.offset, History(is_inherited=True))
             history.raised, history.not_before = each.failed, clock.now() + each.next_at_ms / 1000 - clock.wall()
+            history.excused, history.alone_s = each.excused, each.alone_s
             history.fault = Fault.NOBODY if each.was_asked_for else Fault.UNKNOWN
         if (told := self._instruction) is not None and told.kind == "skip" and told.offset < end:
             histories[told.offset] = History(failure=Failure(SKIPPED, told.reason), is_given_up=True)
