@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from kafkasup.shared.schemas.as_json import JsonView
 
 _UNSET = msgspec.UNSET
+_EARLIEST_MS = 10**11
+"""A time in seconds would be read as 1970, and retention would delete its record at once."""
 
 
 class _Header(msgspec.Struct, forbid_unknown_fields=True):
@@ -67,6 +69,10 @@ def _spelled(name: str, data: bytes | None, decoded: list[Any]) -> dict[str, Any
         return {name: None}
     if not decoded and (text := data.decode(errors="replace")).encode() == data:
         return {name: text}
+    try:
+        json.dumps(decoded, allow_nan=False)
+    except ValueError:  # JSON has no NaN, so no reader would take the line.
+        decoded = []
     return ({name: decoded[0]} if decoded else {}) | {f"{name}_base64": base64.b64encode(data).decode()}
 
 
@@ -141,6 +147,8 @@ class LineReader:
         given.timestamp = given.ts if given.timestamp is None else given.timestamp
         if shape.keeps_time and given.timestamp is None:
             raise ValueError('It has no "timestamp" for --keep-time')
+        if shape.keeps_time and isinstance(given.timestamp, int) and given.timestamp < _EARLIEST_MS:
+            raise ValueError(f"Its timestamp {given.timestamp} is before 1973. Give milliseconds, and not seconds")
         return given
 
     def _bytes_of(self, given: Any, exact: bytes | None, headers: Headers, *, is_key: bool) -> bytes | None:
