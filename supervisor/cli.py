@@ -238,8 +238,10 @@ def top(
     """Watch workers, partitions and lag live, with the record that holds a commit back."""
     from kafkasup.supervisor.commands.top.command import top
 
-    run_dir, config = context.params["run_dir"], context.params["config"]
-    found_by = ["--run-dir", run_dir] if run_dir else ["--config", str(config)] if config else []
+    given = {name: context.params[name] for name in ("chdir", "run_dir", "config", "env_file")}
+    if given["run_dir"]:
+        given |= {"config": None, "env_file": None}
+    found_by = [word for name, value in given.items() if value for word in (f"--{name.replace('_', '-')}", str(value))]
     top(directory, interval, once=once, found_by=found_by)
 
 
