@@ -208,3 +208,13 @@ def test_tail_shows_what_is_nested_too_deeply_as_bytes(scene, registry):
     lines = tail(scene, topic, *registry.flags)
     assert [isinstance(each.get("value"), list) for each in lines] == [False, True, False, False, False]
     assert len(succeed(scene, "tail", topic, *registry.flags).splitlines()) == 5
+
+
+def test_send_finds_what_a_schema_imports_beside_its_file(scene, mock_registry):
+    topic, flag = scene.topic(1), f"-Xschema.registry.url={mock_registry.url}"
+    (folder := scene.folder / "protos").mkdir()
+    (folder / "sum.proto").write_text('syntax = "proto3"; message Sum { int32 cents = 1; }')
+    (folder / "bill.proto").write_text('syntax = "proto3"; import "sum.proto"; message Bill { Sum total = 1; }')
+    flags = "--format", "protobuf", "--schema", "protos/bill.proto", flag
+    succeed(scene, "send", topic, *flags, typed=b'{"total": {"cents": 5}}')
+    assert [each["value"] for each in tail(scene, topic, flag)] == [{"total": {"cents": 5}}]

@@ -1,4 +1,4 @@
-"""What `send --json` refuses, because it could only send something else than was meant."""
+"""Lines that `send --json` must not turn into something else than was meant."""
 
 import json
 from types import SimpleNamespace
@@ -36,3 +36,11 @@ def test_a_decoded_nan_does_not_keep_a_record_from_being_copied():
     line = json_line(Record(value=b"\0\xff"), display)
     reader = LineReader(Settings(group="g"), "t", Shape(None, [], True, False, None, None, None, None))
     assert ("value" in json.loads(line), reader.output_of(line).value) == (False, b"\0\xff")
+
+
+def test_a_value_that_is_encoded_anew_loses_the_header_with_its_old_schema(mock_registry):
+    frame = mock_registry.register("t-value", '"string"')
+    settings = Settings(group="g", registry={"url": mock_registry.url})
+    reader = LineReader(settings, "t", Shape(None, [], True, False, "avro", None, None, None))
+    output = reader.output_of('{"value": "a", "headers": {"__value_schema_id": "old", "__key_schema_id": "kept"}}')
+    assert (output.value, output.headers) == (frame + b"\2a", [("__key_schema_id", b"kept")])

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from kafkasup.shared.api.codec import ID_HEADERS
 from kafkasup.shared.api.outputs import FRAMING_BYTES, Headers, Output, add_options
 from kafkasup.shared.api.record import Record
 from kafkasup.shared.config.settings import Settings
@@ -123,6 +124,11 @@ class LineReader:
             headers = [*_headers_of(given), *headers]
             value = self._bytes_of(given.value, given.value_base64, headers, is_key=False)
             key = self._bytes_of(given.key, given.key_base64, headers, is_key=True) if key is None else key
+            # A format puts its schema's id in the first bytes, and readers would prefer a header that is passed on.
+            has_key = given.key is not _UNSET or self._key is not None
+            encodes = self._encode_value and given.value is not _UNSET, self._encode_key and has_key
+            stale = [name for name, does in zip(ID_HEADERS, encodes, strict=True) if does]
+            headers = [each for each in headers if each[0] not in stale]
         else:
             value = self._encode_value(msgspec.json.decode(line)) if self._encode_value else line.encode()
         output = Output(self._topic, value, key, FRAMING_BYTES + len(value or b"") + len(key or b""))
@@ -160,7 +166,7 @@ class LineReader:
         if exact is None:
             return given.encode() if isinstance(given, str) else msgspec.json.encode(given)
         # The bytes are what is sent, so an edit of the readable form must not pass unnoticed.
-        if self._view.read(*unframed(Record(headers=headers), exact, is_key)) != given:
+        if self._view.read(*unframed(Record(headers=headers), exact, is_key), f"{self._topic}-{name}") != given:
             flag = "--key-format" if is_key else "--format"
             raise ValueError(f'Its "{name}" differs from its "{name}_base64". To send the changed one, pass {flag}')
         return exact

@@ -84,7 +84,7 @@ def _explained(opening: str) -> Iterator[None]:
         how = 'Save the input as UTF-8. Binary data goes in "value_base64", with --json.'
         raise Trouble(f"{opening}It is not text in UTF-8. {how}") from None
     except ImportError as error:
-        extras = "'kafkasup[avro,protobuf,json-schema]' grpcio-tools"
+        extras = "'kafkasup[avro,protobuf,json-schema]'"
         raise Misconfigured(f"{opening}That format needs {error.name}: pip install {extras}") from None
     except (ValueError, RecursionError, SendError, RegistryError, Trouble) as error:
         raise Trouble(f"{opening}{str(error).rstrip('.')}.") from None
