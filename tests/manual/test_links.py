@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from tests.manual.page import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 SOURCES = "shared", "supervisor", "worker", "src", "deploy", "examples", "tests", ".ci"
 
 
