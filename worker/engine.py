@@ -5,7 +5,7 @@ from functools import partial
 from kafkasup.shared.logs import logger
 from kafkasup.worker.core.partition import PartitionId
 from kafkasup.worker.hand_over import HandOver
-from kafkasup.worker.kafka.member import MemberBroken
+from kafkasup.worker.kafka.member import CLIENT_ERRORS, MemberBroken
 from kafkasup.worker.kafka.membership import Membership
 from kafkasup.worker.reclaims import Reclaims
 from kafkasup.worker.run.executor import Executors
@@ -55,15 +55,16 @@ class Engine:
         left = goes_on = False
         self._member.adopt()
         try:
-            wait_s = 0.0
-            while not (shutdown.requested or self._standing.must_rejoin):
-                if goes_on := relay.is_wanted:
-                    return True
-                runtime.turns[self._membership.id] = self._now()
-                wait_s = self._turn(wait_s)
-            self._hand_over.drain()
-            if self._membership.is_static and (shutdown.leave_group or self._standing.must_leave):
-                left = self._member.leave(self._now() + _LEAVE_S)
+            with shutdown.on_error(unless=CLIENT_ERRORS):  # Before the close, which waits for what is left unsettled.
+                wait_s = 0.0
+                while not (shutdown.requested or self._standing.must_rejoin):
+                    if goes_on := relay.is_wanted:
+                        return True
+                    runtime.turns[self._membership.id] = self._now()
+                    wait_s = self._turn(wait_s)
+                self._hand_over.drain()
+                if self._membership.is_static and (shutdown.leave_group or self._standing.must_leave):
+                    left = self._member.leave(self._now() + _LEAVE_S)
         finally:
             if not goes_on:
                 self._close()

@@ -12,14 +12,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from confluent_kafka import KafkaException
-
 from kafkasup.shared.backoff import backoff
 from kafkasup.shared.errors import Misconfigured
 from kafkasup.shared.logs import logger
 from kafkasup.worker.core.jobs import EVENT_LOOP
 from kafkasup.worker.engine import Engine
-from kafkasup.worker.kafka.member import MemberBroken
+from kafkasup.worker.kafka.member import CLIENT_ERRORS, MemberBroken
 from kafkasup.worker.kafka.membership import Membership
 from kafkasup.worker.run.executor import Executor, Executors
 from kafkasup.worker.run.hooks import new_runner, start_failure, thread_hooks
@@ -39,7 +37,6 @@ from kafkasup.worker.source.fetch_size import first_fetch_size
 
 _STABLE_AFTER_S = 60
 _MOST_NAMED = 4
-_CLIENT_ERRORS = MemberBroken, KafkaException
 
 
 @dataclass
@@ -76,7 +73,7 @@ class Threads:
         self._start_service("dead-letters", giving_up.serve)
         sender = Sender(runtime, memberships[0].transactional_id)
         self._start_service("outputs", sender.serve)
-        self._start_service("destinations", runtime.destinations.watch, unless=_CLIENT_ERRORS)
+        self._start_service("destinations", runtime.destinations.watch, unless=CLIENT_ERRORS)
         executors = self._start_pools(plans) if runtime.settings.has_pool else None
         self._sharing: tuple[Sharing, _Post] | None = None
         if executors is not None and neighbours is not None:
@@ -195,7 +192,7 @@ class Threads:
                 yield seat
 
     def _consume_and_handle(self, number: int, membership: Membership, relay: Relay) -> None:
-        with self._seated(number, relay, _CLIENT_ERRORS) as seat:
+        with self._seated(number, relay, CLIENT_ERRORS) as seat:
             engine, inline = self._handed_on.pop(number, (None, Inline(self._runtime, seat)))
             inline.seat = seat
             executors = dict.fromkeys(self._runtime.program.routes.in_use(), inline)
@@ -212,7 +209,7 @@ class Threads:
         # Partitions are better off with another worker than with one whose thread hooks all fail.
         while not (self.have_started() or self._runtime.shutdown.requested):
             self._runtime.clock.sleep(0.005)
-        with self._runtime.shutdown.on_error(unless=_CLIENT_ERRORS):
+        with self._runtime.shutdown.on_error(unless=CLIENT_ERRORS):
             self._consume(membership, executors, relay, None)
 
     def _consume(

@@ -117,7 +117,16 @@ class Context:
 class AttemptContext(Context):
     """What one attempt gets. It shares all else with its thread's context, by having the very same `__dict__`.
 
-    A thread or a task that outlives the attempt still has this one, and so cannot send as the next record.
+    A thread or a task that outlives the attempt still has this one, and so cannot send as the next record, nor
+    write in its transaction.
     """
 
     __slots__ = "_destinations", "_room_bytes", "_sent"
+
+    @property
+    def connection(self) -> Any:
+        return None if self._sent is None else self.__dict__["connection"]
+
+    @connection.setter
+    def connection(self, connection: Any) -> None:
+        self.__dict__["connection"] = connection

@@ -69,7 +69,9 @@ class Metrics(Collector):
 def _of_work(overview: Overview, make: "_Families") -> Iterator[Metric]:
     counts = Counter(overview.counts)
     yield make.counter("records", "Finished records.", {(each,): counts[each] for each in _OUTCOMES}, "outcome")
-    yield make.counter("failed_attempts", "Calls of a handler that raised, except with Retry.", {(): counts["failed_attempts"]})
+    yield make.counter(
+        "failed_attempts", "Calls of a handler that raised, except with Retry.", {(): counts["failed_attempts"]}
+    )
     outcomes = of_handlers(counts, overview.timings)
     yield make.counter("handler_outcomes", "What came of each handler's work.", outcomes, "handler", "outcome")
     yield make.counter("lent_records", "Records that another worker than their owner handled.", {(): counts["lent"]})

@@ -30,9 +30,9 @@ def long(*values):
 @pytest.mark.parametrize(
     ("app", "flag", "place"),
     [
-        ("app", "--scheme=2", "triage.Triage, 'failed'"),
+        long("app", "--scheme=2", "triage.Triage, 'failed'"),
         ("async_app", "--scheme=2", "triage.Triage, 'failed'"),
-        long("app", "--scheme=1", "triage.Triage, 'failed'"),
+        ("app", "--scheme=1", "triage.Triage, 'failed'"),
         long("async_app", "--scheme=2", "sending.Sending, 'keeps'"),
         long("app", "--scheme=2", "giving_up.GivingUp, '_begin'"),
         long("app", "--scheme=2", "outcomes, 'outputs_of'"),
@@ -48,3 +48,4 @@ def test_the_next_process_finishes_every_record(scene, app, flag, place):
     pipeline.assert_promises(poison, repeats=100)
     assert supervisor.workers()[0]["restarts"] == 1
     assert "ZeroDivisionError" in supervisor.log()
+    assert "did not end within" not in supervisor.log()

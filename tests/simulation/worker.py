@@ -2,6 +2,7 @@
 
 import math
 import signal
+from contextlib import nullcontext
 from copy import copy
 from functools import partial
 from random import Random
@@ -73,6 +74,10 @@ class _SteppingLock:
 
 
 class _Shutdown(Shutdown):
+    def on_error(self, unless=()):
+        """An error in kafkasup's own code fails the seed."""
+        return nullcontext()
+
     def park(self):
         self.parked.add(getcurrent())
         self._clock.sleep(math.inf)

@@ -6,6 +6,7 @@ from random import Random
 
 import pytest
 
+from kafkasup import Retry
 from kafkasup.shared.api.codec import RegistryError
 from kafkasup.worker.app.errors import failure_of
 from kafkasup.worker.core.attempts import read_attempts
@@ -147,6 +148,30 @@ def test_rare_bad_records_pass_at_full_speed_after_just_their_attempts(order):
 def test_a_run_of_bad_records_passes_once_enough_good_ones_have_followed():
     traffic = Traffic(NEITHER, lambda offset, age_s: offset < 100).run(10, per_s=1000)
     assert sorted(traffic.letters) == list(range(100))
+
+
+def test_an_outage_of_some_keys_is_no_rare_failure_though_few_records_get_to_fail():
+    traffic = Traffic(NEITHER, lambda offset, age_s: offset % 2, keys=40).run(10, per_s=1000)
+    assert len(traffic.letters) <= 20 + 10
+
+
+def test_successes_beside_records_that_have_gone_elsewhere_are_forgotten():
+    traffic = Traffic(TRANSIENT, lambda offset, age_s: offset < 100).run(10, per_s=1000)
+    traffic.bare.core.close([traffic.partition])
+    traffic.partition, traffic.failure = traffic.bare.open(10**6), NEITHER
+    traffic.run(0.1, per_s=100).fails = lambda offset, age_s: True
+    assert len(traffic.run(3, per_s=100).letters) <= 5
+
+
+def test_the_records_of_every_partition_are_probed():
+    traffic = Traffic(TRANSIENT, lambda offset, age_s: offset < 100 or age_s < 60).run(1, per_s=5)
+    traffic.partition = traffic.bare.open(100)
+    assert traffic.run(1, per_s=5).run(65, per_s=0).partition.records == 0
+
+
+def test_a_retry_that_asks_for_no_wait_does_not_spin():
+    traffic = Traffic(failure_of(Retry(after=0)), lambda offset, age_s: traffic.calls[0] < 1000)
+    assert 100 < traffic.run(0.01, per_s=20).run(10, per_s=0, step_s=0.001).calls[0] < 200
 
 
 def test_connections_are_renewed_though_some_records_succeed_without_them():

@@ -172,6 +172,19 @@ def test_a_thread_sends_while_its_attempt_lasts_and_never_as_the_next_record(kin
     assert "cannot send once the handler has ended" in str(late[0].exception())
 
 
+def test_what_outlives_its_attempt_does_not_get_the_next_records_transaction(tmp_path):
+    app, contexts, seen = App(), [], []
+    store = IdTable(lambda: sqlite3.connect(tmp_path / "ids.db"), id=lambda record: record.offset)
+
+    @app.handler("orders", store=store)
+    def handle(record, context):
+        contexts.append(context)
+        seen.append([each.connection is not None for each in contexts])
+
+    run(app, [Record()] * 2)
+    assert seen == [[True], [False, True]]
+
+
 @pytest.mark.parametrize("batch_size", [None, 4])
 def test_a_record_that_an_interceptor_fails_to_redact_is_not_sent(batch_size):
     class Redact(Interceptor):

@@ -65,12 +65,17 @@ class Breaker:
     def forget(self, history: History) -> None:
         """For a record that no longer counts as failing, though it has not succeeded."""
         self._failing.discard(history)
+        self._credit = min(self._credit, len(self._failing) + _SPARE_CREDIT)
         if len(self._failing) < _MANY:
             self._many_since, self.is_outage, self.is_slowed = math.inf, False, False
 
     def is_rare(self, history: History) -> bool:
-        """Whether so few records fail beside this one that an outage would have to spare nearly all."""
-        return self._credit >= len(self._failing) and self.last_success_began > history.first_failed_at - _LATELY_S
+        """Whether so few records fail beside this one that an outage would have to spare nearly all.
+
+        Those that wait behind a failing record are not counted. So two in a row of one lane are never rare.
+        """
+        is_outweighed = self._credit >= len(self._failing) and not history.follows_one_given_up
+        return is_outweighed and self.last_success_began > history.first_failed_at - _LATELY_S
 
     def take_if_rare(self, history: History) -> bool:
         if is_rare := self.is_rare(history):

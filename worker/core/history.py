@@ -65,6 +65,7 @@ class History:
     """Of its last failure: whose fault that was, its name and its number."""
     failure: Failure | None = None
     """Set while it is held or given up."""
+    follows_one_given_up: bool = False
     is_deadly: bool = False
     """Running it again would cost the process."""
     is_given_up: bool = False

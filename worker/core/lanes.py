@@ -54,6 +54,9 @@ class Lanes:
         if not waiting:
             del self._behind[lane]
 
+    def next_behind(self, lane: Hashable) -> Job | None:
+        return self._behind[lane][0] if lane in self._behind else None
+
     def put_next(self, job: Job) -> None:
         """For a part of a job that was taken. It follows the part that keeps the lane."""
         self._behind.setdefault(job.lane, deque()).appendleft(job)

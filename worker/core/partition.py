@@ -111,6 +111,8 @@ class Partition:
     outbox: Outbox = field(default_factory=Outbox)
     failing: dict[int, Job] = field(default_factory=dict)
     """By offset, with the last to have failed at the end."""
+    after_given_up: set[int] = field(default_factory=set)
+    """The offsets of those that were next in their lane when a record was given up."""
     admitted: int = 0
     records: int = 0
     bytes: int = 0
@@ -237,6 +239,12 @@ class Partition:
         owner.bytes -= size
         owner.finished += count
 
+    def note_given_up(self, job: Job) -> None:
+        if (following := self.lanes.next_behind(job.lane)) is not None:
+            self.after_given_up.add(following.offset)
+        elif self.is_one_lane and self.backlog.records:
+            self.after_given_up.add(self.backlog.first.offset())
+
     def pass_gaps(self) -> None:
         """Offsets between the last record and the position need no handler."""
         is_gap = not self.backlog.records and (self.batch_wait is None or not self.records)
@@ -253,6 +261,7 @@ class Partition:
         progress = finished = self.ledger.progress(covered)
         if covered and (self.histories or not self.attempts.is_empty):
             finished = self.ledger.progress()  # The transaction may yet be aborted.
+        self.after_given_up = {each for each in self.after_given_up if not finished.is_finished(each)}
         suspects = []
         for offset, history in list(self.histories.items()):
             if finished.is_finished(offset):

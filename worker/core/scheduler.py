@@ -144,6 +144,7 @@ class Scheduler:
         assert history is not None
         if due is None and history.is_given_up and history.failure is not None:
             partition.route_of(job).breaker.forget(history)
+            partition.note_given_up(job)
             partition.running += 1
             partition.queue.gave_up_at = now
             self._outside.tell(GivenUp(partition, job, history, history.failure))
@@ -157,11 +158,13 @@ class Scheduler:
             partition.queue.holding[branch] = partition
 
     def review(self, partition: Partition, branch: Branch, now: float) -> None:
-        held = branch.held
+        held, before = branch.held, len(branch.held)
         while held and self._triage.review(partition, held[0][2], now):
             self.make_ready(partition, heapq.heappop(held)[2])
         if not held:
             del partition.queue.holding[branch]
+        elif len(held) < before:  # To the back, or the first would get every probe.
+            partition.queue.holding[branch] = partition.queue.holding.pop(branch)
 
     def make_ready(self, partition: Partition, job: Job) -> None:
         """What needs no permit goes first, or it would wait behind all that do."""

@@ -52,7 +52,7 @@ class Triage:
             history.excused = job.attempt - 1  # It has got this far only because the others looked like an outage.
         history.is_deadly, history.fault, history.raised = False, fault, history.raised + 1
         _note_failing(partition, job, history, failure.name)
-        is_held = False
+        history.follows_one_given_up, is_held = job.offset in partition.after_given_up, False
         if fault is Fault.NOBODY:
             route.breaker.forget(history)
             history.excused += job.attempt <= route.free_retries
@@ -200,7 +200,7 @@ class Triage:
 
     def _wait_s(self, route: Route, failures: int, asked_s: float | None = None) -> float:
         if asked_s is not None:
-            return asked_s
+            return max(asked_s, min(0.001 * (failures - 1), 0.1))  # Or one that never waits would take a whole core.
         # Jitter keeps records that failed together from coming back together.
         return backoff(failures, route.retry_backoff, route.retry_backoff_max) * self._outside.random.uniform(0.8, 1)
 

@@ -32,6 +32,10 @@ class MemberBroken(Exception):
     """This consumer cannot go on. A new one with the same id can."""
 
 
+CLIENT_ERRORS = MemberBroken, KafkaException
+"""A new client may mend these. Any other error is kafkasup's own."""
+
+
 class Listener(Protocol):
     """Called from inside `fetch` and `close`."""
 

@@ -120,7 +120,7 @@ class Transactor:
             each.error = None
         size, (slow_size, had_s) = sum([each.size for each in outputs]), self._timed_out
         timeout_s = self.timeout_s
-        if size >= slow_size / 2:
+        if size >= slow_size / 2 and not self._spares:  # No successor aborts a spare's transaction.
             timeout_s = min(had_s * _MORE_TIME, timeout_s + size // _SLOWEST_BYTES_PER_S, self._longest_s)
         self._set("transaction.timeout.ms", round(timeout_s * 1000))
         if error := self.connect(is_wanted):

@@ -8,11 +8,11 @@ import contextlib
 import math
 from dataclasses import dataclass
 
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import KafkaError
 
 from kafkasup.shared.errors import Misconfigured
 from kafkasup.worker.core.sending import Collected
-from kafkasup.worker.kafka.member import CommitErrors, Member, MemberBroken, Offsets
+from kafkasup.worker.kafka.member import CLIENT_ERRORS, CommitErrors, Member, Offsets
 from kafkasup.worker.kafka.transactor import Transactor
 from kafkasup.worker.kafka.writer import AGAIN
 from kafkasup.worker.runtime import Runtime
@@ -93,12 +93,12 @@ class Transactions:
     def _serve(self) -> None:
         runtime, cause = self._runtime, "The thread for transactions has ended."
         try:
-            with runtime.shutdown.on_error(unless=(MemberBroken, KafkaException)):
+            with runtime.shutdown.on_error(unless=CLIENT_ERRORS):
                 self._connect_and_run()
         except Misconfigured as refusal:
             runtime.shutdown.refuse(refusal, runtime.settings.drain_timeout)
             cause = str(refusal)
-        except (MemberBroken, KafkaException) as failure:
+        except CLIENT_ERRORS as failure:
             cause = str(failure)
         self.breakdown = cause
         self._transactor.close()
