@@ -1,6 +1,8 @@
 """One Apache Kafka process on loopback: its folder, its settings and its signals."""
 
 import contextlib
+import errno
+import secrets
 import signal
 import socket
 import subprocess
@@ -32,9 +34,27 @@ _SMALL_AND_QUICK = {
 }
 
 
+_PORTS = range(20_000, 32_768)
+"""Below those that the kernel hands out. A client could take one of those while its server is not up."""
+_reserved: list[socket.socket] = []
+
+
 def free_ports(count: int) -> list[int]:
-    with contextlib.ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+    """No other process gets the same from this function, since this one keeps the UDP port of each number."""
+    ports: list[int] = []
+    while len(ports) < count:
+        address, holder = ("127.0.0.1", secrets.choice(_PORTS)), socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            holder.bind(address)
+            socket.create_server(address).close()
+        except OSError as error:
+            holder.close()
+            if error.errno != errno.EADDRINUSE:
+                raise
+        else:
+            _reserved.append(holder)
+            ports.append(address[1])
+    return ports
 
 
 class Node:
