@@ -321,6 +321,16 @@ def test_a_hostile_length_is_refused_in_a_field_that_is_passed_over(items):
     assert "It " in refusal(Avro(schema=record_of("Order")).decode, Record(value=head[:5] + varint(2**60) + b"\0"))
 
 
+@pytest.mark.parametrize("index", [-1, -2, -65, -66, 2, 2**32, -(2**63)])
+def test_a_branch_that_a_union_lacks_is_never_read_as_another(index):
+    written = record_of("Order", ("it", ["null", "int"]))
+    head = Avro(schema=written).encode({"it": 1}, "orders")[:5]
+    promoting, passing_over = Avro(schema=record_of("Order", ("it", ["null", "long"]))), Avro(schema=record_of("Order"))
+    for reader in Avro(), promoting, passing_over:
+        for rest in b"", varint(1):
+            assert "a symbol or a branch" in refusal(reader.decode, Record(value=head + varint(index) + rest))
+
+
 def test_items_that_hold_nothing_are_read():
     assert through(Avro(schema={"type": "array", "items": "null"}), [None] * 3, Avro()) == [None] * 3
 

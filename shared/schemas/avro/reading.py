@@ -19,8 +19,6 @@ from kafkasup.shared.schemas.avro.parsed import WHOLE, Parsed
 from kafkasup.shared.schemas.schema import Misfit, Read, Schema
 
 _Convert = Callable[[Any], Any]
-_NO_CHOICES = [None] * 64
-"""They follow an enum's symbols and a union's branches, or fastavro would count a negative index from the end."""
 _BOOLEAN = {"type": "fixed", "name": "boolean", "size": 1}
 _MOST_EMPTY_ITEMS = 10_000
 _HOOK = "kafkasup"
@@ -61,7 +59,7 @@ def reader(schema: Schema, wanted_schema: Schema | None, declared: Declared) -> 
         except UnicodeError:
             raise Misfit("It has a string that is not UTF-8.") from None
         except SchemaResolutionError as error:
-            why = "an enum lacks its symbol" if "symbol list" in str(error) else str(error).replace(", None", "")
+            why = "an enum lacks its symbol" if "symbol list" in str(error) else str(error)
             raise Misfit(f"It cannot be read as the app's schema: {why:.200}") from None
         if stream.tell() < len(body):
             raise Misfit("It is longer than its schema says.")
@@ -77,12 +75,21 @@ def _to_read(schema: Parsed, node: Any, field: str, declared: Declared) -> Any:
         is_known = any(_short(schema.name(each)) in declared.builders for each in node)
         if declared.builders and not (field == WHOLE and declared.is_union):
             node = [_built(schema, it, declared, must=is_known) if schema.kind(it) == "record" else it for it in node]
-        return node + _NO_CHOICES
-    if (resolved := schema.resolved(node))["type"] == "enum":
+        return _strictly_indexed(node)
+    if (resolved := schema.resolved(node))["type"] == "enum":  # In a list, a negative index would count from the end.
         return resolved | {"symbols": dict(enumerate(resolved["symbols"]))}
     if resolved["type"] == "boolean":
         return _hooked(_BOOLEAN, {b"\0": False, b"\1": True}.__getitem__)
     return _hooked(resolved, convert) if (convert := _converter(resolved, field, declared)) else node
+
+
+def _strictly_indexed(branches: list[Any]) -> Any:
+    """A union that raises KeyError for a negative index. fastavro knows a union only by its being a list.
+
+    Its compiled code adds the length to such an index, so that is given as 0. A class for each keeps look-ups in C.
+    """
+    methods = {"__getitem__": dict(enumerate(branches)).__getitem__, "__len__": lambda _: 0}
+    return type("Branches", (list,), methods)(branches)
 
 
 def _to_read_as(schema: Parsed, declared: Declared) -> Any:
