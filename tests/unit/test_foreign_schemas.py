@@ -141,6 +141,15 @@ def test_a_readers_schema_applies_to_booleans_enums_and_unions(mock):
         assert Avro(schema=wanted).decode(Record(value=data)) == {"flag": False, "state": read, "is": True}
 
 
+@pytest.mark.parametrize(
+    ("union", "default", "wanted"),
+    [(["double", "null"], None, None), (["null", debezium("int", "Date")], 19844, date(2024, 5, 1))],
+)
+def test_a_readers_default_may_be_of_a_later_branch(mock, union, default, wanted):
+    schema = {"type": "record", "name": "Row", "fields": [{"name": "new", "type": union, "default": default}]}
+    assert Avro(schema=schema).decode(row(mock, {"type": "long"}, 7)) == {"new": wanted}
+
+
 def test_avro_writes_numpys_numbers_and_arrays(mock):
     codec = Avro(dataclass_of(n=int, mean=float | None, is_set=bool, all=list[float]))
     value = {"n": numpy.int8(1), "mean": numpy.float32(1.5), "is_set": numpy.True_, "all": numpy.ones(2)}

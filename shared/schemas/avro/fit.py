@@ -46,7 +46,7 @@ def defaults_of(schema: Parsed, fields: list[Any]) -> dict[str, Any]:
     """The schema has them as JSON, and these are as fastavro writes them. One that does not fit is left out."""
     defaults = {}
     for each in fields:
-        with contextlib.suppress(Wrong, AttributeError, KeyError, TypeError, ValueError):
+        with contextlib.suppress(Wrong, AttributeError, KeyError, StopIteration, TypeError, ValueError):
             defaults[each["name"]] = _default(schema, each["type"], each["default"])
     return defaults
 
@@ -54,7 +54,7 @@ def defaults_of(schema: Parsed, fields: list[Any]) -> dict[str, Any]:
 def _default(schema: Parsed, node: Any, default: Any) -> Any:
     match (resolved := schema.resolved(node))["type"]:
         case "union":
-            branch = "null" if default is None else next((it for it in node if schema.kind(it) != "null"), "null")
+            branch = next(it for it in node if (schema.kind(it) == "null") == (default is None))
             return schema.name(branch), _default(schema, branch, default)
         case "array":
             return _array(partial(_default, schema, node["items"]))(default)

@@ -96,12 +96,16 @@ def _to_read_as(schema: Parsed, declared: Declared) -> Any:
     """fastavro gives a default as the schema spells it, and so a decimal as bytes and a timestamp as a number."""
     defaults = [defaults_of(schema, [each]) for each in schema.fields]
     for field, found in zip(schema.fields, defaults, strict=True):
-        first = schema.resolved(field["type"][0] if isinstance(field["type"], list) else field["type"])
         if not found:
             field.pop("default", None)
-        elif field["default"] is not None and (convert := _converter(first, field["name"], declared)):
-            default = found[field["name"]]
-            field["default"] = convert(default[1] if isinstance(default, tuple) else default)
+            continue
+        node, default = field["type"], found[field["name"]]
+        if isinstance(node, list):  # fastavro takes a default to be of the first branch.
+            name, default = default
+            node.sort(key=lambda each: schema.name(each) != name)
+            node = node[0]
+        if convert := _converter(schema.resolved(node), field["name"], declared):
+            field["default"] = convert(default)
     schema.rewrite(lambda node, _: _BOOLEAN if schema.kind(node) == "boolean" else node)
     return schema.whole
 
