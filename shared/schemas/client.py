@@ -84,11 +84,8 @@ class Client:
         try:
             with self._asking(f"register the app's schema in subject {subject}", gives_schema=True):
                 self._client.register_schema(subject, theirs)
-        except (
-            NotFound,
-            ValueError,
-        ) as refusal:  # Apicurio also refuses when another worker has just registered the same.
-            failure = refusal
+        except (NotFound, ValueError) as refusal:
+            failure = refusal  # Apicurio also refuses when another worker has just registered the same.
         if found := self._look_up(subject, theirs):
             return found
         raise failure

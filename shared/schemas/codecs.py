@@ -3,6 +3,7 @@
 import importlib
 import json
 import os
+import pkgutil
 import threading
 from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
@@ -65,8 +66,7 @@ def _of_script() -> Mapping[str, str]:
 
 class _RegistryCodec(Codec):
     _extra: ClassVar[str]
-    _module: ClassVar[str]
-    """It has `format_of(kind, schema)`."""
+    _format_class: ClassVar[str]
 
     def __init__(
         self,
@@ -79,7 +79,7 @@ class _RegistryCodec(Codec):
             raise TypeError(f"{self.__class__.__name__} takes a type first. A schema goes in schema=.")
         self._type, self._subject = type, subject
         self._given = schema if schema is None or isinstance(schema, str) else json.dumps(schema)
-        self._format = _format(self._module, self._extra, type, self._given)
+        self._format = _format(self._format_class, self._extra, type, self._given)
         Codec._last_made = self
 
     @property
@@ -105,7 +105,7 @@ class _RegistryCodec(Codec):
         if self._given is not None:
             return framed(subject, registry.register(subject, form.own_schema), form, value)
         if self._type is None and not isinstance(value, Mapping | list | tuple):
-            form = _format(self._module, self._extra, value.__class__, None, only_writes=True)
+            form = _format(self._format_class, self._extra, value.__class__, None, only_writes=True)
         return registry.write_with_latest(subject, form, value)
 
     def _check(self) -> None:
@@ -116,14 +116,14 @@ class _RegistryCodec(Codec):
 
 
 @lru_cache(MOST_CACHED)
-def _format(module: str, extra: str, kind: Any, schema: str | None, only_writes: bool = False) -> Format:
+def _format(class_name: str, extra: str, kind: Any, schema: str | None, only_writes: bool = False) -> Format:
     """Cached, so that a handler may write `encode=Avro(Order)` in each call."""
     try:
         importlib.import_module("kafkasup.shared.schemas.client")
-        found = importlib.import_module(f"kafkasup.shared.schemas.{module}")
+        format_class = pkgutil.resolve_name(f"kafkasup.shared.schemas.{class_name}")
     except ModuleNotFoundError as error:
         raise ImportError(f"This format needs {error.name}. Run: pip install 'kafkasup[{extra}]'") from None
-    form: Format = found.format_of(kind, schema)
+    form: Format = format_class(kind, schema)
     if not only_writes:
         form.prepare_to_read()
     return form
@@ -138,7 +138,7 @@ class Avro(_RegistryCodec):
     """
 
     __module__ = "kafkasup.schemas"
-    _extra, _module = "avro", "avro.format"
+    _extra, _format_class = "avro", "avro.format:AvroFormat"
 
 
 class JsonSchema(_RegistryCodec):
@@ -149,7 +149,7 @@ class JsonSchema(_RegistryCodec):
     """
 
     __module__ = "kafkasup.schemas"
-    _extra, _module = "json-schema", "json_schema"
+    _extra, _format_class = "json-schema", "json_schema:JsonFormat"
 
 
 class Protobuf(_RegistryCodec):
@@ -160,4 +160,4 @@ class Protobuf(_RegistryCodec):
     """
 
     __module__ = "kafkasup.schemas"
-    _extra, _module = "protobuf", "protobuf.format"
+    _extra, _format_class = "protobuf", "protobuf.format:ProtobufFormat"

@@ -76,9 +76,6 @@ class JsonFormat(Format):
         return write
 
 
-format_of = JsonFormat
-
-
 def _misfit(error: ValidationError) -> Misfit:
     """Its message and its path in the value both quote the value."""
     place = "/".join(map(str, error.absolute_schema_path))

@@ -45,6 +45,3 @@ class AvroFormat(Format):
             return body.getvalue()
 
         return write
-
-
-format_of = AvroFormat

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
+from confluent_kafka.schema_registry.serde import SchemaId
 from google.protobuf.descriptor_pb2 import DescriptorProto, FieldDescriptorProto
 from google.protobuf.message import DecodeError, Message
 
@@ -71,9 +72,6 @@ class ProtobufFormat(Format):
         return write
 
 
-format_of = ProtobufFormat
-
-
 def _schema_of(file: Any) -> Schema:
     imports = tuple((it.name, _schema_of(it)) for it in file.dependencies if not it.name.startswith(BUILT_IN))
     return Schema(ProtobufFormat.kind, base64.b64encode(file.serialized_pb).decode(), imports)
@@ -97,15 +95,8 @@ def name_in(schema: Schema) -> Callable[[bytes], tuple[str, int]]:
 
 
 def _head(path: Indexes) -> bytes:
-    """How many indexes there are, and then each, as zigzag numbers. The first message has a short form."""
-    written = bytearray()
-    for number in (0,) if path == (0,) else (len(path), *path):
-        rest = number << 1
-        while rest > 127:
-            written.append(rest & 127 | 128)
-            rest >>= 7
-        written.append(rest)
-    return bytes(written)
+    """What follows the magic byte and the schema's id."""
+    return SchemaId(ProtobufFormat.kind, 0, message_indexes=list(path)).id_to_bytes()[5:]
 
 
 def _lacking(ours: Any, theirs: dict[str, DescriptorProto], seen: set[str]) -> Iterator[str]:
