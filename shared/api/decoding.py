@@ -60,9 +60,7 @@ def decoder_for(wanted: object, *, is_key: bool = False) -> Decoder:
     if wanted in (str, bytes):
         # As types they would mean a JSON string, which nobody who writes this intends.
         raise TypeError(f'Use {option}="text" for text, and no {option} at all for bytes.')
-    # The attributes are those of a NewType and of a `type` statement's alias.
-    is_alias = hasattr(wanted, "__supertype__") or hasattr(wanted, "__value__")
-    if isinstance(wanted, type) or typing.get_origin(wanted) is not None or is_alias:
+    if isinstance(wanted, type) or typing.get_origin(wanted) is not None or aliased(wanted) is not None:
         builder = builder_of(wanted)
         return Decoder(is_key, builder.from_json, quick=builder.quick)
     if hasattr(wanted, "validate_json"):
@@ -110,6 +108,11 @@ def _cannot_build(wanted: Any, cause: str) -> TypeError:
     )
 
 
+def aliased(kind: Any) -> Any:
+    """What a NewType or a `type` statement's alias stands for. None for any other type."""
+    return getattr(kind, "__supertype__", None) or getattr(kind, "__value__", None)
+
+
 def has_pydantic(kind: Any, seen: set[int]) -> bool:
     """Also in a field of a dataclass, or in what annotates a type."""
     if id(kind) in seen:
@@ -119,8 +122,7 @@ def has_pydantic(kind: Any, seen: set[int]) -> bool:
         return True
     if type(kind).__module__.partition(".")[0] == "pydantic":
         return True
-    parts = [typing.get_origin(kind), *typing.get_args(kind)]
-    parts += [getattr(kind, name, None) for name in ("__supertype__", "__value__")]
+    parts = [typing.get_origin(kind), *typing.get_args(kind), aliased(kind)]
     if isinstance(kind, type) and typing.get_origin(kind) is None:
         try:
             parts += typing.get_type_hints(kind, include_extras=True).values()

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from kafkasup.shared.api.decoding import builder_of
+from kafkasup.shared.api.decoding import aliased, builder_of
 from kafkasup.shared.schemas.avro.derive import is_record, members_of, pydantic_fields
 from kafkasup.shared.schemas.avro.parsed import WHOLE
 
@@ -23,23 +23,18 @@ class Declared:
         """For the classes in unions, by name. By fields alone, pydantic would take a Refunded for a Captured."""
         self.classes: dict[str, set[type]] = defaultdict(set)
         """Those that a field of this name has, anywhere in the type."""
-        waiting, seen = [] if kind is None else [(WHOLE, kind)], []
+        waiting, seen = [(WHOLE, kind)], []
         while waiting:
             field, part = waiting.pop()
-            if (field, part) in seen:
+            if part is None or (field, part) in seen:
                 continue
             seen.append((field, part))
             if len(records := list(filter(is_record, members_of(part)))) > 1:
                 self.builders |= {each.__name__: builder_of(each).from_objects for each in records}
             if isinstance(part, type) and part not in (NoneType, Any, object):
                 self.classes[field].add(part)
-            waiting += _fields(part) if is_record(part) else ((field, each) for each in _inner(part))
-
-
-def _inner(kind: Any) -> list[Any]:
-    """The attributes are those of a NewType and of a `type` statement's alias."""
-    meant = getattr(kind, "__supertype__", None) or getattr(kind, "__value__", None)
-    return [*typing.get_args(kind), meant] if meant else list(typing.get_args(kind))
+            inner = *typing.get_args(part), aliased(part)
+            waiting += _fields(part) if is_record(part) else ((field, each) for each in inner)
 
 
 def _fields(kind: Any) -> Iterator[tuple[str, Any]]:

@@ -16,6 +16,7 @@ from uuid import UUID
 import msgspec
 from typing_extensions import get_type_hints, is_typeddict
 
+from kafkasup.shared.api.decoding import aliased
 from kafkasup.shared.schemas.avro.logical import Wrong, logical_of
 
 _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
@@ -89,7 +90,7 @@ class _Deriver:
             return self.of(arguments[0], place, [*notes, *inner])
         if origin in (typing.Required, typing.NotRequired, typing.Final):
             return self.of(arguments[0], place, notes)
-        if (meant := getattr(kind, "__supertype__", None) or getattr(kind, "__value__", None)) is not None:
+        if (meant := aliased(kind)) is not None:
             return self.of(meant, place, notes)
         if members_of(kind) or origin is Literal:
             kinds = map(type, arguments) if origin is Literal else arguments

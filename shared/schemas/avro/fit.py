@@ -21,16 +21,27 @@ _LATER = {"map": 1, "double": 2, "float": 3, "string": 4}
 """These also take values that another branch of a union would hold more exactly."""
 
 
-class _Made(dict[str, Fit]):
-    """The fitters of records so far, by name."""
-
-    from_json: bool
-
-
 def fitter(schema: Parsed, *, from_json: bool = False) -> Callable[[Any], Any]:
     """What it gives raises Misfit."""
-    (records := _Made()).from_json = from_json
-    fit = _fitter(schema, schema.root, records)
+    records: dict[str, Fit] = {}
+
+    def fitter_of(node: Any) -> Fit:
+        match (resolved := schema.resolved(node))["type"]:
+            case "union":
+                return _union(schema, node, fitter_of)
+            case "array":
+                return _array(fitter_of(node["items"]))
+            case "map":
+                return _map(fitter_of(node["values"]))
+            case "record" | "error":
+                if (name := resolved["name"]) not in records:
+                    fields: dict[str, Fit] = {}  # Filled afterwards, because a field may be of this type.
+                    records[name] = _record(name, fields, defaults_of(schema, resolved["fields"]))
+                    fields |= {each["name"]: fitter_of(each["type"]) for each in resolved["fields"]}
+                return records[name]
+        return scalar(resolved, from_json=from_json)
+
+    fit = fitter_of(schema.root)
 
     def fit_whole(value: Any) -> Any:
         try:
@@ -70,19 +81,6 @@ def _default(schema: Parsed, node: Any, default: Any) -> Any:
     return scalar(resolved)(default)
 
 
-def _fitter(schema: Parsed, node: Any, records: _Made) -> Fit:
-    match (resolved := schema.resolved(node))["type"]:
-        case "union":
-            return _union(schema, node, records)
-        case "array":
-            return _array(_fitter(schema, node["items"], records))
-        case "map":
-            return _map(_fitter(schema, node["values"], records))
-        case "record" | "error":
-            return records.get(resolved["name"]) or _record(schema, resolved, records)
-    return scalar(resolved, from_json=records.from_json)
-
-
 def _array(item: Fit) -> Fit:
     def fit(value: Any) -> Any:
         if not isinstance(value := without_numpy(value), list | tuple | Set):
@@ -103,13 +101,10 @@ def _map(item: Fit) -> Fit:
     return fit
 
 
-def _record(schema: Parsed, node: Any, records: _Made) -> Fit:
-    fits: dict[str, Fit] = {}
-    defaults = defaults_of(schema, node["fields"])
-
+def _record(record_name: str, fits: dict[str, Fit], defaults: dict[str, Any]) -> Fit:
     def fit(value: Any) -> Any:
         if (given := fields_of(value)) is None:
-            raise wrong_type(value, f"record {node['name']}")
+            raise wrong_type(value, f"record {record_name}")
         fitted = dict(defaults)
         for name, each in given.items():
             if name not in fits:
@@ -124,16 +119,14 @@ def _record(schema: Parsed, node: Any, records: _Made) -> Fit:
             raise Wrong("is missing, and has no default", next(name for name in fits if name not in fitted))
         return fitted
 
-    records[node["name"]] = fit  # First, because a field may be of this type.
-    fits |= {each["name"]: _fitter(schema, each["type"], records) for each in node["fields"]}
     return fit
 
 
-def _union(schema: Parsed, node: list[Any], records: _Made) -> Fit:
+def _union(schema: Parsed, node: list[Any], fitter_of: Callable[[Any], Fit]) -> Fit:
     ordered = sorted(node, key=lambda each: _LATER.get(schema.kind(each), 0))
-    branches = {schema.name(each): _fitter(schema, each, records) for each in ordered}
+    branches = {schema.name(each): fitter_of(each) for each in ordered}
     is_nullable = branches.pop("null", None) is not None
-    sizes = {name: len(schema.named[name]["fields"]) for name in branches if name in records}
+    sizes = {name: len(schema.named[name]["fields"]) for name in branches if "fields" in schema.named.get(name, ())}
     by_class = {name.rpartition(".")[2]: name for name in branches if name in schema.named}
     if len(by_class) < sum(name in schema.named for name in branches):
         by_class = {}  # Two differ only in their namespace.
