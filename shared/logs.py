@@ -7,13 +7,14 @@ of one while it waits for that of the next.
 
 from __future__ import annotations
 
+import atexit
 import contextlib
-import copy
 import functools
 import json
 import logging
 import os
 import re
+import runpy
 import sys
 import traceback
 from collections.abc import Callable, Mapping
@@ -25,7 +26,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 import loguru
-from loguru._logger import Core
 
 if TYPE_CHECKING:
     from loguru import Logger, Message
@@ -46,10 +46,21 @@ _OWN_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime", _PLAC
 _basic_config = logging.basicConfig
 _to_standard_error = functools.partial(os.write, 2)
 
-logger: Logger = copy.copy(loguru.logger)
+
+def _independent_logger() -> Logger:
+    """What `import loguru` would make in a new process.
+
+    loguru's own recipe is a deep copy, for which the app's sinks would have to be removed first.
+    """
+    made: Logger = runpy.run_module("loguru.__init__")["logger"]
+    atexit.unregister(made.remove)  # Our threads log until the process has ended.
+    made.remove()
+    made.add(lambda line: print(line, end="", file=sys.stderr), diagnose=False, backtrace=False)
+    return made
+
+
+logger = _independent_logger()
 """kafkasup's own. Nothing that an app does to `loguru.logger` reaches it."""
-logger._core = Core()  # type: ignore[attr-defined, no-untyped-call, unused-ignore]
-logger.add(lambda line: print(line, end="", file=sys.stderr), diagnose=False, backtrace=False)
 
 
 def _local_zone() -> tzinfo | None:
@@ -98,13 +109,10 @@ def set_up_logging(
 ) -> None:
     """Call in each process, before it imports the app. `write` gets one line at a time."""
     output = _Output({"json": _as_json, "text": _as_text, BRIEF: _as_brief}[log_format], slot, write)
-    for each in (logger, loguru.logger):
-        each.remove()
-        # An app removes the default sink with `logger.remove(0)`, so ours takes that number.
-        each._core.handlers_count = 0  # type: ignore[attr-defined]
-        least = "WARNING" if (each, log_format, level) == (logger, BRIEF, "info") else level.upper()
-        # diagnose would print local variables, which hold payloads.
-        each.add(output.from_loguru, level=least, format=lambda _: "", diagnose=False, backtrace=False)
+    _lead_to(output, logger, "WARNING" if (log_format, level) == (BRIEF, "info") else level.upper())
+    default_sink = _lead_to(output, loguru.logger, level.upper())
+    # A partial and no closure, so that an app's deep copy of the logger removes its own sinks.
+    loguru.logger.remove = functools.partial(_remove_of_app, loguru.logger, default_sink)  # type: ignore[method-assign]
     for handler in (_of_app, _of_clients):
         handler.output = output
         handler.setLevel(level.upper())
@@ -127,6 +135,18 @@ def client_log(name: str) -> logging.Logger:
     log = logging.Logger(name)
     log.addHandler(_of_clients)
     return log
+
+
+def _lead_to(output: _Output, source: Logger, level: str) -> int:
+    """Makes `output` the only sink of `source`. Returns its id."""
+    source.remove()
+    # diagnose would print local variables, which hold payloads.
+    return source.add(output.from_loguru, level=level, format=lambda _: "", diagnose=False, backtrace=False)
+
+
+def _remove_of_app(source: Logger, default_sink: int, handler_id: int | None = None) -> None:
+    """An app removes the default sink with `logger.remove(0)`. Ours stands in for it, but loguru uses no id twice."""
+    type(source).remove(source, default_sink if handler_id == 0 else handler_id)
 
 
 def _place() -> Place | None:
