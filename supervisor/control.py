@@ -1,9 +1,15 @@
-"""The control socket: one line of JSON each way. Only the supervisor's own user can open it."""
+"""The control socket: one line of JSON each way. Only the supervisor's own user can open it.
+
+A command sends its `version` and a `request`. The supervisor sends its own `version`, and an `answer` or an `error`. It
+acts only if the two versions are the same. A `LastingRequest` may also come bare, and then so does its answer.
+"""
 
 import contextlib
+import functools
 import json
 import os
 import selectors
+import shlex
 import socket
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -14,21 +20,36 @@ import msgspec
 from kafkasup.shared.errors import Trouble
 from kafkasup.shared.ipc.rundir import RunDir
 from kafkasup.supervisor.overview import Overview
-from kafkasup.supervisor.protocol import A, AnyRequest, GetOverview, Refusal, Request, Stop, read_request
+from kafkasup.supervisor.protocol import A, AnyRequest, GetOverview, LastingRequest, Request, Stop, read_request
+from kafkasup.supervisor.version import installed_version
 
 _MAX_REQUEST_BYTES = 4096
 _MAX_CLIENTS = 64
+
+_version_of_command = functools.cache(installed_version)
 
 
 class _NotRunning(Trouble):
     pass
 
 
+class OtherVersion(Trouble):
+    def __init__(self, socket_path: Path) -> None:
+        super().__init__(
+            "The supervisor runs another version of kafkasup than this command. Use the kafkasup that started it, "
+            f"or stop it with `kafkasup stop --run-dir {shlex.quote(str(socket_path.parent))}` and start it again. "
+            "Only stop and status --json work between versions."
+        )
+
+
 class ControlServer:
     """Never blocks the parent's loop: each socket is registered with a function to call when it is ready."""
 
-    def __init__(self, path: Path, selector: selectors.BaseSelector, answer: Callable[[AnyRequest], object]) -> None:
+    def __init__(
+        self, path: Path, version: str, selector: selectors.BaseSelector, answer: Callable[[AnyRequest], object]
+    ) -> None:
         self._path = path
+        self._version = version
         self._selector = selector
         self._answer = answer
         self._buffers: dict[socket.socket, bytes] = {}
@@ -87,10 +108,23 @@ class ControlServer:
         with contextlib.suppress(ValueError, RecursionError):
             if len(line) <= _MAX_REQUEST_BYTES and isinstance(fields := json.loads(line), dict):
                 try:
-                    return self._answer(read_request(fields))
+                    return self._answer_to(fields)
                 except Trouble as trouble:
-                    return Refusal(str(trouble))
-        return Refusal(f"A request is one JSON object on a line of up to {_MAX_REQUEST_BYTES} bytes.")
+                    return self._refusal(str(trouble))
+        return self._refusal(f"A request is one JSON object on a line of up to {_MAX_REQUEST_BYTES} bytes.")
+
+    def _answer_to(self, fields: dict[str, Any]) -> object:
+        """Raises Trouble."""
+        if fields.get("version") == self._version:
+            return {"version": self._version, "answer": self._answer(read_request(fields.get("request")))}
+        try:
+            request = msgspec.convert(fields, LastingRequest)
+        except msgspec.ValidationError:
+            raise OtherVersion(self._path) from None
+        return self._answer(request)
+
+    def _refusal(self, why: str) -> object:
+        return {"version": self._version, "error": why}
 
     def _write(self, client: socket.socket) -> None:
         if client not in self._buffers:  # Dropped since this round's select, to make room.
@@ -111,8 +145,13 @@ class ControlServer:
 
 
 def ask(path: Path, request: Request[A]) -> A:
-    """Raises Trouble if no supervisor answers, or if it refuses. So do the others below."""
-    return request.read_answer(ask_for_json(path, request))
+    """Raises Trouble if no supervisor answers, if it refuses, or if it is of another version."""
+    version = _version_of_command()
+    with _exchange(path, {"version": version, "request": request}) as (reply, _):
+        if reply.get("version") != version:
+            raise OtherVersion(path)
+    answer: A = msgspec.convert(_unless_refused(reply)["answer"], request.answer_type)
+    return answer
 
 
 def ask_if_running(path: Path, request: Request[A]) -> A | None:
@@ -126,31 +165,34 @@ def ask_for_overview(run_dir: RunDir) -> Overview:
     return ask(run_dir.socket, GetOverview())
 
 
-def ask_for_json(path: Path, request: Request[Any]) -> dict[str, Any]:
-    """The answer as it came, with whatever fields the supervisor's release has."""
-    with _exchange(path, request) as (answer, _):
-        return answer
+def ask_for_json(path: Path, request: LastingRequest) -> dict[str, Any]:
+    """The answer as it came, from a supervisor of any version. Raises Trouble."""
+    with _exchange(path, request) as (reply, _):
+        return _unless_refused(reply)
 
 
 def stop_and_wait(path: Path) -> None:
-    """Returns once the supervisor's process has ended."""
-    with _exchange(path, request := Stop()) as (answer, connection):
-        connection.settimeout(request.read_answer(answer).within_s + 10)
+    """Returns once the supervisor's process has ended, whatever its version. Raises Trouble."""
+    with _exchange(path, Stop()) as (reply, connection):
+        connection.settimeout(_unless_refused(reply)["within_s"] + 10)
         connection.recv(1)
 
 
+def _unless_refused(reply: dict[str, Any]) -> dict[str, Any]:
+    if "error" in reply:
+        raise Trouble(reply["error"])
+    return reply
+
+
 @contextlib.contextmanager
-def _exchange(path: Path, request: Request[Any]) -> Iterator[tuple[dict[str, Any], socket.socket]]:
+def _exchange(path: Path, message: object) -> Iterator[tuple[dict[str, Any], socket.socket]]:
     try:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(10)
             with contextlib.chdir(path.parent):
                 connection.connect(path.name)
-            connection.sendall(_as_line(request))
-            answer = json.loads(connection.makefile("rb").readline())
-            if "error" in answer:
-                raise Trouble(answer["error"])
-            yield answer, connection
+            connection.sendall(_as_line(message))
+            yield json.loads(connection.makefile("rb").readline()), connection
     except (FileNotFoundError, ConnectionRefusedError):
         raise _NotRunning(f"No supervisor is running on {path.parent}. Is --run-dir or --config right?") from None
     except PermissionError:

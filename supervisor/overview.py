@@ -32,7 +32,7 @@ class Running(NamedTuple):
     offset: int
     span: int
     age_s: float
-    is_borrowed: bool = False
+    is_borrowed: bool
 
 
 class WorkerOverview(msgspec.Struct, kw_only=True):
@@ -58,9 +58,9 @@ class WorkerOverview(msgspec.Struct, kw_only=True):
     cpu_s: float
     counts: dict[str, int]
     """Like `cpu_s`, these take in the slot's earlier processes."""
-    suspects: list[tuple[str, int, int]] = []
+    suspects: list[tuple[str, int, int]]
     """Some of the records that were in a handler at `last_exit`."""
-    waiting_outputs: int = 0
+    waiting_outputs: int
 
     def describe_last_exit(self) -> str:
         """Empty if there has been none."""
@@ -93,8 +93,8 @@ class Overview(msgspec.Struct, kw_only=True):
     timings: dict[str, Timings]
     restarts: dict[EndCause, int]
     """These three take in slots that are no longer used."""
-    advice: list[str] = []
-    shares_work: bool = False
+    advice: list[str]
+    shares_work: bool
 
 
 def write_overview(run_dir: RunDir, overview: Overview) -> None:

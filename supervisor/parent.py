@@ -73,7 +73,8 @@ class Parent:
         self._selector.register(self._relay.reader, selectors.EVENT_READ, self._relay.gather)
         requests = Requests(self._fleet, self._replacements, self._fresh_overview, self._stop)
         try:
-            self._control = ControlServer(self._run_dir.socket, self._selector, requests.answer)
+            version = self._fleet.release.kafkasup_version
+            self._control = ControlServer(self._run_dir.socket, version, self._selector, requests.answer)
         except OSError as error:
             raise self._run_dir.refusal(error) from None
 

@@ -1,6 +1,6 @@
 """What commands ask the parent on the control socket, and what it answers.
 
-A command may meet a supervisor of another release. So a tag or a field may be added, but none is renamed or retyped.
+Both ends are of one version, so all of this may change, apart from the two requests of `LastingRequest`.
 """
 
 from typing import Any, ClassVar, Generic, Self, TypeVar
@@ -14,12 +14,6 @@ from kafkasup.supervisor.overview import Overview, SupervisorState, WorkerOvervi
 from kafkasup.supervisor.policy.release import Reload
 
 A = TypeVar("A")
-
-
-class Refusal(msgspec.Struct):
-    """In place of any other answer."""
-
-    error: str
 
 
 class Done(msgspec.Struct):
@@ -61,8 +55,8 @@ class WorkerStatus(msgspec.Struct, kw_only=True):
     skipped: int
     dropped: int
     resets: int
-    outputs: int = 0
-    waiting_outputs: int = 0
+    outputs: int
+    waiting_outputs: int
     partitions: dict[str, list[int]]
     problems: list[str]
 
@@ -96,20 +90,10 @@ class Status(msgspec.Struct, kw_only=True):
         return cls(**{name: known[name] for name in cls.__struct_fields__})
 
 
-class Request(msgspec.Struct, Generic[A], tag_field="command"):
+class Request(msgspec.Struct, Generic[A], tag_field="command", tag=True):
     """`A` is the type of its answer."""
 
     answer_type: ClassVar[type] = Done
-
-    def read_answer(self, answer: dict[str, Any]) -> A:
-        """Raises Trouble."""
-        try:
-            typed: A = msgspec.convert(answer, self.answer_type)
-        except msgspec.ValidationError:
-            raise Trouble(
-                "The supervisor runs another version of kafkasup. Only stop and status --json work."
-            ) from None
-        return typed
 
 
 class Stop(Request[Begun], tag="stop"):
@@ -120,56 +104,41 @@ class GetStatus(Request[Status], tag="status"):
     answer_type = Status
 
 
-class GetOverview(Request[Overview], tag="overview"):
-    """On the wire a worker's `problems` are sentences, which every release reads. `typed_problems` lie beside them."""
-
+class GetOverview(Request[Overview]):
     answer_type = Overview
 
-    @staticmethod
-    def write_answer(overview: Overview) -> dict[str, Any]:
-        answer: dict[str, Any] = msgspec.to_builtins(overview)
-        for worker in answer["workers"]:
-            worker["typed_problems"] = worker["problems"]
-            worker["problems"] = [each["text"] for each in worker["problems"]]
-        return answer
 
-    def read_answer(self, answer: dict[str, Any]) -> Overview:
-        for worker in answer.get("workers", ()):
-            worker["problems"] = worker.get("typed_problems") or [{"text": each} for each in worker.get("problems", ())]
-        return super().read_answer(answer)
-
-
-class GetSettings(Request[SupervisorSettings], tag="settings"):
+class GetSettings(Request[SupervisorSettings]):
     answer_type = SupervisorSettings
 
 
-class StartReload(Request[Ticket], tag="reload"):
+class StartReload(Request[Ticket]):
     answer_type = Ticket
 
 
-class GetReload(Request[ReloadProgress], tag="reloading"):
+class GetReload(Request[ReloadProgress]):
     answer_type = ReloadProgress
     ticket: int
 
 
-class Scale(Request[Begun], tag="scale"):
+class Scale(Request[Begun]):
     answer_type = Begun
     workers: int
     set: str | None
 
 
-class EndCall(Request[Done], tag="condemn"):
+class EndCall(Request[Done]):
     """Count this record's call as overdue, so that its worker is replaced."""
 
     token: int
     offset: int
 
 
-class DumpStacks(Request[Done], tag="dump"):
+class DumpStacks(Request[Done]):
     pid: int
 
 
-class GetStacks(Request[Stacks], tag="dumped"):
+class GetStacks(Request[Stacks]):
     """Those that the worker has dumped since they were last taken."""
 
     answer_type = Stacks
@@ -179,12 +148,14 @@ class GetStacks(Request[Stacks], tag="dumped"):
 AnyRequest = (
     Stop | GetStatus | GetOverview | GetSettings | StartReload | GetReload | Scale | EndCall | DumpStacks | GetStacks
 )
+LastingRequest = Stop | GetStatus
+"""Every version takes these from every other. Their lines stay as they are, and their answers only gain fields."""
 
 
-def read_request(fields: dict[str, Any]) -> AnyRequest:
+def read_request(fields: object) -> AnyRequest:
     """Raises Trouble."""
     try:
         request: AnyRequest = msgspec.convert(fields, AnyRequest)
-    except msgspec.ValidationError:
-        raise Trouble(f"There is no command {fields.get('command')!r} with these arguments.") from None
+    except msgspec.ValidationError as error:
+        raise Trouble(f"There is no such request: {error}.") from None
     return request

@@ -3,13 +3,13 @@
 import os
 import sys
 from collections.abc import Callable
-from importlib.metadata import version
 from pathlib import Path
 
 from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.errors import Misconfigured
 from kafkasup.supervisor.plan import plan_sets
 from kafkasup.supervisor.policy.release import Release
+from kafkasup.supervisor.version import installed_version
 
 
 class Releases:
@@ -28,7 +28,7 @@ class Releases:
             raise Misconfigured(f"Cannot change to {self._home}: {error.strerror}.") from None
         settings = self._load()
         sets = {own.set_name: own for own in plan_sets(settings)}
-        return Release(Path.cwd(), settings, sets, version("kafkasup"))
+        return Release(Path.cwd(), settings, sets, installed_version())
 
 
 def _named_by_the_shell() -> Path:

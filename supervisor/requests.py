@@ -51,7 +51,7 @@ class Requests:
             case GetStatus():
                 return Status.of(self.overview())
             case GetOverview():
-                return request.write_answer(self.overview())
+                return self.overview()
             case GetSettings():
                 values = lent_values(settings, self.overview().topics)
                 return SupervisorSettings(values, dict(settings.client), dict(settings.producer), settings.registry)

@@ -47,8 +47,13 @@ class SupervisorSettings(msgspec.Struct):
 
     values: dict[str, Any]
     client: dict[str, str]
-    producer: dict[str, str] = {}
-    registry: dict[str, str] = {}
+    producer: dict[str, str]
+    registry: dict[str, str]
+
+    @classmethod
+    def without_logins(cls, values: dict[str, Any]) -> "SupervisorSettings":
+        """For one that cannot be asked."""
+        return cls(values, {}, {}, {})
 
 
 AskSupervisor = Callable[[Path], SupervisorSettings | None]
@@ -231,7 +236,7 @@ def _meant_supervisor(
             return None  # A flag beats KAFKASUP_RUN_DIR, and a directory that is free may serve another group.
         how = "leave out --run-dir" if dir_rank == flag_rank else "unset KAFKASUP_RUN_DIR"
         raise conflict(name, values[name], layers[rank].source, theirs[name], run_dir, f"If you do not, {how}.")
-    return running or SupervisorSettings(theirs, {})
+    return running or SupervisorSettings.without_logins(theirs)
 
 
 def _rank(layers: list[_Layer], name: str) -> int:

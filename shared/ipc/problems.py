@@ -6,17 +6,11 @@ import msgspec
 
 
 class ProblemKind(enum.StrEnum):
-    """The values cross the control socket, where the two ends may be of different releases."""
-
     OUTAGE = enum.auto()
     """Many records of a handler keep failing."""
     RETRIES = enum.auto()
     """One record has failed several times."""
     OTHER = enum.auto()
-
-    @classmethod
-    def _missing_(cls, value: object) -> "ProblemKind":
-        return cls.OTHER
 
 
 class Problem(msgspec.Struct, frozen=True):

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
+from kafkasup.shared.config.agreement import last_start
 from kafkasup.shared.config.kinds import SWITCH, TOPIC
 from kafkasup.shared.config.settings import DECLARED, Declaration, Settings
 from kafkasup.shared.config.sources import (
@@ -23,8 +24,8 @@ from kafkasup.shared.config.sources import (
 from kafkasup.shared.errors import Misconfigured
 from kafkasup.shared.ipc.rundir import RunDir
 from kafkasup.supervisor.commands.dev.setup import dev_dir, find_embedded, is_running, on_embedded
-from kafkasup.supervisor.control import ask_if_running
-from kafkasup.supervisor.protocol import GetSettings
+from kafkasup.supervisor.control import OtherVersion, ask_for_json, ask_if_running
+from kafkasup.supervisor.protocol import GetSettings, GetStatus
 
 Command = Callable[..., None]
 
@@ -101,7 +102,7 @@ def with_run_dir(command: Command) -> Command:
             path = dev_dir(path).path
         # A file that leads to the supervisor is its own, whatever has been changed in it since.
         other_file = config if named is not None else None
-        require_same_supervisor(path, given, client or [], other_file, os.environ, _settings_of_supervisor)
+        require_same_supervisor(path, given, client or [], other_file, os.environ, _settings_of_any_version)
         command(RunDir(path), **flags)
 
     confirms = "Optional. The command is refused if it shows that another supervisor is meant."
@@ -154,6 +155,15 @@ def _declared(run: Command, command: Command, annotations: dict[str, Any]) -> Co
 
 def _settings_of_supervisor(run_dir: Path) -> SupervisorSettings | None:
     return ask_if_running(RunDir(run_dir).socket, GetSettings())
+
+
+def _settings_of_any_version(run_dir: Path) -> SupervisorSettings | None:
+    """Enough to tell which supervisor it is, so that `stop` works on another version with the usual flags too."""
+    try:
+        return _settings_of_supervisor(run_dir)
+    except OtherVersion:
+        status = ask_for_json(RunDir(run_dir).socket, GetStatus())
+        return SupervisorSettings.without_logins(last_start(run_dir) | {"group": status["group"]})
 
 
 def _annotation(setting: Declaration, text: str = "") -> Any:

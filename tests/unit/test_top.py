@@ -41,6 +41,8 @@ def worker(slot, at):
         problems=[],
         cpu_s=at / 10,
         counts={"processed": 100 * at},
+        suspects=[],
+        waiting_outputs=0,
     )
 
 
@@ -73,6 +75,8 @@ def host(workers, *, stuck=None, hot=None, key="k"):
             counts={},
             timings={},
             restarts={},
+            advice=[],
+            shares_work=False,
         )
         hosts.append(HostSample(overview, owned, Pauses("g")))
         brokers.append(BrokerSample(at, lags, {}))

@@ -1,4 +1,4 @@
-"""The released kafkasup, taken from git history, beside the present one. Both use the same dependencies."""
+"""The releases of kafkasup, taken from git history, beside the present code. All use the same dependencies."""
 
 import compileall
 import fcntl
@@ -10,8 +10,8 @@ from pathlib import Path
 
 from deploy.kafka.jars import CACHE
 
-COMMIT = "e380d10"
-RELEASED, PRESENT = "released", "present"
+FIRST, SECOND = RELEASES = "e380d10", "f592351"
+RELEASED, PRESENT = RELEASES[-1], "present"
 _CHECKOUT = Path(__file__).resolve().parents[2]
 _TELL = """
 
@@ -25,41 +25,46 @@ def _tell_which_code_runs():
 """
 
 
+def _folder_of(commit):
+    return (CACHE / f"release-{commit}").resolve()
+
+
 @functools.cache
-def _installed():
-    folder = CACHE / f"release-{COMMIT}"
+def _installed(commit):
+    folder = _folder_of(commit)
     CACHE.mkdir(parents=True, exist_ok=True)
     with (CACHE / "release-lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not folder.exists():
             packages = "src", "shared", "supervisor", "worker"
-            archive = subprocess.run(["git", "-C", _CHECKOUT, "archive", COMMIT, *packages], capture_output=True)
+            archive = subprocess.run(["git", "-C", _CHECKOUT, "archive", commit, *packages], capture_output=True)
             if archive.returncode:
                 raise RuntimeError(
-                    f"The upgrade tests need commit {COMMIT} from git history. Use a full clone, or run "
+                    f"The upgrade tests need commit {commit} from git history. Use a full clone, or run "
                     f"`git fetch --unshallow`. git said: {archive.stderr.decode().strip()}"
                 )
             partial = Path(tempfile.mkdtemp(dir=CACHE))
             subprocess.run(["tar", "-x", "-C", partial], input=archive.stdout, check=True)
             partial.rename(folder)
         compileall.compile_dir(folder, quiet=1)
-    return folder.resolve()
+    return folder
 
 
 def environ(release):
     """The variables with which `python -m kafkasup` runs that release."""
-    return {"PYTHONPATH": str(_installed() / "src")} if release == RELEASED else {}
+    return {} if release == PRESENT else {"PYTHONPATH": str(_installed(release) / "src")}
 
 
 @functools.cache
 def release_of(*files):
     """The release that all these modules belong to."""
-    (release,) = {RELEASED if Path(os.path.realpath(each)).is_relative_to(_installed()) else PRESENT for each in files}
+    paths = [Path(os.path.realpath(each)) for each in files]
+    (release,) = {next((it for it in RELEASES if path.is_relative_to(_folder_of(it))), PRESENT) for path in paths}
     return release
 
 
 class Releases:
-    """Runs either release in a scene, once its app is written, and knows which code each worker loaded."""
+    """Runs any release in a scene, once its app is written, and knows which code each worker loaded."""
 
     def __init__(self, scene, env=None):
         self._scene = scene

@@ -5,7 +5,7 @@ Each offer is one sentence, so a later release keeps the promises of an earlier 
 
 import contextlib
 import dataclasses
-import importlib
+import importlib.util
 import inspect
 import io
 import json
@@ -17,8 +17,8 @@ from inspect import Parameter
 from pathlib import Path
 from unittest import mock
 
-MODULES = "kafkasup", "kafkasup.stores", "kafkasup.testing"
-SETTINGS = {
+MODULES = "kafkasup", "kafkasup.schemas", "kafkasup.stores", "kafkasup.testing"
+FIRST_SETTINGS = {
     "app": ["shop:app"],
     "brokers": ["one:9092,two:9092"],
     "group": ["shop"],
@@ -55,14 +55,19 @@ SETTINGS = {
     "log_format": ["text", "json"],
     "log_level": ["debug", "info", "warning", "error"],
 }
-"""The released settings, each with values that it takes."""
+"""The first release's settings, each with values that it takes."""
+SETTINGS = FIRST_SETTINGS | {
+    "scheme": [1, 2, "pool", "consumer-per-thread"],
+    **{name: [True, False] for name in ("exactly_once", "preload", "share_work", "tracing")},
+}
+"""Those of the last release."""
 _EXIT_MISCONFIGURED = 78
 _NONSENSE = "^(,\t:"
 
 
 def _public():
     """Each public name, and what it stands for."""
-    for module in map(importlib.import_module, MODULES):
+    for module in map(importlib.import_module, filter(importlib.util.find_spec, MODULES)):
         for name in module.__all__:
             yield (path := f"{module.__name__}.{name}"), (thing := getattr(module, name))
             if inspect.isclass(thing):

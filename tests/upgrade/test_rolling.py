@@ -4,12 +4,12 @@ import itertools
 
 from tests.support.scene import KEEP_TRYING
 from tests.support.waiting import wait_until
-from tests.upgrade.releases import PRESENT, RELEASED, Releases
+from tests.upgrade.releases import PRESENT, Releases
 
 PARTITIONS = 4
 
 
-def test_partitions_go_both_ways_with_work_finished_ahead_and_nothing_runs_twice(scene):
+def test_partitions_go_both_ways_with_work_finished_ahead_and_nothing_runs_twice(scene, released):
     scene.topic(PARTITIONS)
     releases = Releases(scene)
     held = scene.produce(
@@ -29,16 +29,16 @@ def test_partitions_go_both_ways_with_work_finished_ahead_and_nothing_runs_twice
         scene.wait_finished(scene.produce([{"key": f"k{n}", "partition": n % PARTITIONS} for n in range(40)]))
 
     with scene.traffic():
-        first = releases.start(RELEASED, *KEEP_TRYING)
-        work_on(RELEASED)
+        first = releases.start(released, *KEEP_TRYING)
+        work_on(released)
         second = releases.start(PRESENT, *KEEP_TRYING, "--scheme", 1, "--threads", 2, host="b")
-        work_on(RELEASED, PRESENT)
+        work_on(released, PRESENT)
         assert first.stop() == 0
         work_on(PRESENT)
-        first = releases.start(RELEASED, *KEEP_TRYING)
-        work_on(RELEASED, PRESENT)
+        first = releases.start(released, *KEEP_TRYING)
+        work_on(released, PRESENT)
         assert second.stop() == 0
-        work_on(RELEASED)
+        work_on(released)
         assert first.stop() == 0
         releases.start(PRESENT, *KEEP_TRYING)
         work_on(PRESENT)
@@ -46,5 +46,5 @@ def test_partitions_go_both_ways_with_work_finished_ahead_and_nothing_runs_twice
     scene.open_gate("mended")
     scene.assert_promises(run_again=0)
     for record in held:
-        assert [release for release, _ in itertools.groupby(releases.that_ran(record))] == [RELEASED, PRESENT] * 2
+        assert [release for release, _ in itertools.groupby(releases.that_ran(record))] == [released, PRESENT] * 2
     assert {tuple(releases.that_ran(record)) for record in behind} == {(PRESENT,)}

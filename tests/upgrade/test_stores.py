@@ -16,11 +16,11 @@ from tests.support.databases import Database
 from tests.support.store_forms import FORMS, OWNER, SUCCESSOR, mark
 from tests.support.supervisor import is_alive
 from tests.support.waiting import wait_until
-from tests.upgrade.releases import PRESENT, RELEASED, Releases, environ, release_of
+from tests.upgrade.releases import PRESENT, RELEASES, Releases, environ, release_of
 
 
 @on("postgres offsets", "sqlite ids", long=["postgres ids", "sqlite offsets"])
-def test_balances_are_exact_through_an_upgrade_and_a_rollback(scene, bank):  # noqa: F811
+def test_balances_are_exact_through_an_upgrade_and_a_rollback(scene, released, bank):  # noqa: F811
     topic, releases = scene.topic(2), Releases(scene, bank.env)
 
     def start(release, host="a"):
@@ -33,7 +33,7 @@ def test_balances_are_exact_through_an_upgrade_and_a_rollback(scene, bank):  # n
         assert {releases.of_worker(pid) for pid in supervisor.pids()} == {release}
 
     # Each is killed before it commits, and the next has no journal of it. Only the tables know what was applied.
-    for release in (RELEASED, PRESENT, RELEASED):
+    for release in (released, PRESENT, released):
         supervisor = start(release)
         pay_through(release, supervisor)
         workers = supervisor.pids()
@@ -42,7 +42,7 @@ def test_balances_are_exact_through_an_upgrade_and_a_rollback(scene, bank):  # n
         shutil.rmtree(supervisor.run_dir / "journals")
         assert sum(scene.committed().values()) < sum(scene.kafka.ends(topic).values())
 
-    old, new = start(RELEASED), start(PRESENT, "b")
+    old, new = start(released), start(PRESENT, "b")
     wait_until(lambda: len(old.partitions()) == len(new.partitions()) == 1, "each release has a partition")
     pay_through(PRESENT, new)
     assert old.stop() == 0
@@ -53,7 +53,8 @@ def test_balances_are_exact_through_an_upgrade_and_a_rollback(scene, bank):  # n
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
-def test_every_form_goes_on_from_the_tables_that_the_release_made(kind, request):
+@pytest.mark.parametrize("released", RELEASES)
+def test_every_form_goes_on_from_the_tables_that_the_release_made(kind, released, request):
     database = Database.new(kind, request)
     script = f"""
 import inspect
@@ -67,9 +68,9 @@ for partition, store in enumerate([OffsetTable(connect), IdTable(connect, id=lam
         store.mark(connection, owner, [Record(topic="t", offset=0)])
 print(inspect.getfile(OffsetTable))
 """
-    env, root = os.environ | environ(RELEASED), Path(__file__).parents[2]
+    env, root = os.environ | environ(released), Path(__file__).parents[2]
     made_by = subprocess.check_output([sys.executable, "-c", script], env=env, cwd=root, text=True, timeout=60)
-    assert release_of(made_by.strip()) == RELEASED
+    assert release_of(made_by.strip()) == released
     for n, make in enumerate(FORMS.values()):
         with closing(make(database)) as form:
             offsets, ids = OffsetTable(form.given), IdTable(form.given, id=lambda record: record.offset)

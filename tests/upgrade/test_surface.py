@@ -1,9 +1,9 @@
 """All that the released code offers its users, the present code offers too. Additions pass, and removals fail."""
 
+import functools
 import json
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -11,23 +11,26 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.scene import keyed
 from tests.support.supervisor import clean_environ
-from tests.upgrade.releases import PRESENT, RELEASED, Releases, environ, release_of
-from tests.upgrade.surface import SETTINGS
+from tests.upgrade.releases import FIRST, PRESENT, SECOND, Releases, environ, release_of
+from tests.upgrade.surface import FIRST_SETTINGS, SETTINGS
 
 
 @pytest.fixture(scope="module")
-def surfaces(tmp_path_factory):
-    folders = {release: tmp_path_factory.mktemp(release) for release in (RELEASED, PRESENT)}
-
+def surface_of(tmp_path_factory):
+    @functools.cache
     def surface(release):
         command = [sys.executable, "-P", Path(__file__).with_name("surface.py")]
-        env = clean_environ(**environ(release))
-        found = json.loads(subprocess.check_output(command, cwd=folders[release], env=env, timeout=120))
+        folder, env = tmp_path_factory.mktemp(release), clean_environ(**environ(release))
+        found = json.loads(subprocess.check_output(command, cwd=folder, env=env, timeout=120))
         assert release_of(*found["files"]) == release
         return found
 
-    with ThreadPoolExecutor() as pool:
-        return list(pool.map(surface, folders))
+    return surface
+
+
+@pytest.fixture
+def surfaces(surface_of, released):
+    return surface_of(released), surface_of(PRESENT)
 
 
 @pytest.mark.parametrize(
@@ -44,9 +47,16 @@ def test_nothing_is_taken_away(surfaces, part, examples):
     assert sorted(old - new) == []
 
 
-def test_the_released_code_takes_every_pinned_setting(surfaces):
-    lines = {f"kafkasup.toml takes {name} = {json.dumps(each)}" for name in SETTINGS for each in SETTINGS[name]}
-    assert lines <= set(surfaces[0]["offers"]["settings"])
+def test_the_released_code_takes_every_pinned_setting(surface_of, released):
+    pinned = FIRST_SETTINGS if released == FIRST else SETTINGS
+    lines = {f"kafkasup.toml takes {name} = {json.dumps(each)}" for name in pinned for each in pinned[name]}
+    assert lines <= set(surface_of(released)["offers"]["settings"])
+
+
+def test_what_the_second_release_added_is_seen(surface_of):
+    offers = surface_of(SECOND)["offers"]
+    assert {"kafkasup.schemas.Avro exists", "kafkasup.SendError exists"} <= set(offers["api"])
+    assert "kafkasup backfill takes --from" in offers["commands"]
 
 
 def test_no_call_and_no_subclass_has_to_supply_more(surfaces):
@@ -76,7 +86,7 @@ def series(text):
             yield from (f"{sample.name} has {label}={value}" for label, value in sample.labels.items())
 
 
-def test_a_running_supervisor_has_the_same_fields_routes_and_metrics(scene):
+def test_a_running_supervisor_has_the_same_fields_routes_and_metrics(scene, released):
     topic, releases = scene.topic(1), Releases(scene)
     run_dir = scene.folder / "run-a"
     # Some of these take any text, so only a real start shows that their variables are read.
@@ -101,7 +111,7 @@ def test_a_running_supervisor_has_the_same_fields_routes_and_metrics(scene):
         assert supervisor.stop() == 0
         return found
 
-    old, new = offers(RELEASED), offers(PRESENT)
+    old, new = offers(released), offers(PRESENT)
     assert {"status.workers[].pid is a number", "lag[].owner is a str", "dlq list[].state is a str"} <= old
     assert "kafkasup_records_total is a counter by group, outcome" in old
     assert sorted(old - new) == []
