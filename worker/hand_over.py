@@ -112,7 +112,8 @@ class HandOver:
 
     def _cut_short(self, partitions: list[Partition]) -> None:
         """What is still under way gets a moment more, if that can end it."""
-        if cancelled := list(filter(self._cancel, _running(partitions))):
+        cancelled = list(filter(self._cancel, _running(partitions)))
+        if cancelled and self._shutdown.exit_code != EXIT_CRASHED:
             logger.warning(
                 "Async calls on {} did not end within drain_timeout, and are cancelled. Their records will run again.",
                 ", ".join(map(str, cancelled)),

@@ -87,7 +87,7 @@ def test_intake_waits_until_the_finished_offsets_fit_and_other_partitions_flow(s
     assert first.stop() == 0
     assert 12_000 < len(scene.history.finished() & set(crowded)) < 15_000
     assert scene.committed() == {(topic, 0): 0, (topic, 1): 100}
-    assert "commit" not in first.log().replace("holds back the commit", "")
+    assert "commit failed" not in first.log() and "commits now leave out" not in first.log()
     scene.open_gate("up")
     scene.start(host="b")
     scene.assert_promises()

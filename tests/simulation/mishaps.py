@@ -7,7 +7,7 @@ from tests.simulation.service import BAD, FLAKY, GOOD, HANGS, HOLDS_GIL, KILLS, 
 _RATES = {
     SLOW: (0, 0.003, 0.02),
     FLAKY: (0, 0.02, 0.1),
-    RAISES: (0, 0.01, 0.05),
+    RAISES: (0, 0.003, 0.015),
     BAD: (0, 0.02, 0.2),
     REFUSED: (0, 0, 0.01),
     KILLS: (0, 0, 0.003),

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from confluent_kafka import KafkaError, Producer
+from confluent_kafka import KafkaError, KafkaException, Producer
 
 from kafkasup.shared.api.outputs import Headers
 from kafkasup.shared.config.settings import Settings
@@ -84,6 +84,10 @@ class DeadLetters:
                 post.on_result(f"{error.str()}.{hint}")
 
         headers: Any = post.headers
-        self._producers[post.codec].produce(
-            topic, post.message.value(), post.message.key(), headers=headers, on_delivery=on_delivery
-        )
+        try:
+            self._producers[post.codec].produce(
+                topic, post.message.value(), post.message.key(), headers=headers, on_delivery=on_delivery
+            )
+        except KafkaException as raised:  # As it does once it has learnt that the topic is missing.
+            on_delivery(raised.args[0], None)
+            raise
