@@ -5,11 +5,12 @@ Each offer is one sentence, so a later release keeps the promises of an earlier 
 
 import contextlib
 import dataclasses
-import importlib.util
+import importlib
 import inspect
 import io
 import json
 import os
+import pkgutil
 import re
 import runpy
 import sys
@@ -17,7 +18,8 @@ from inspect import Parameter
 from pathlib import Path
 from unittest import mock
 
-MODULES = "kafkasup", "kafkasup.schemas", "kafkasup.stores", "kafkasup.testing"
+import kafkasup
+
 FIRST_SETTINGS = {
     "app": ["shop:app"],
     "brokers": ["one:9092,two:9092"],
@@ -67,7 +69,8 @@ _NONSENSE = "^(,\t:"
 
 def _public():
     """Each public name, and what it stands for."""
-    for module in map(importlib.import_module, filter(importlib.util.find_spec, MODULES)):
+    inner = [each.name for each in pkgutil.iter_modules(kafkasup.__path__) if not (each.ispkg or each.name[0] == "_")]
+    for module in [kafkasup, *(importlib.import_module(f"kafkasup.{name}") for name in inner)]:
         for name in module.__all__:
             yield (path := f"{module.__name__}.{name}"), (thing := getattr(module, name))
             if inspect.isclass(thing):
