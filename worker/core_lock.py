@@ -16,13 +16,16 @@ class CoreLock:
 
     def __init__(self, core: Core, events: deque[object], clock: Clock) -> None:
         """The core appends to `events`."""
-        self.listeners: list[Callable[[object], None]] = []
-        """Each gets all events, in order, outside the lock: writing to the log can block."""
+        self._listeners: list[Callable[[object], None]] = []
         self._core = core
         self._events = events
         self._sleep = clock.sleep
         self._lock, self._telling = threading.Lock(), threading.Lock()
         self._wakers: list[tuple[Queue, Callable[[], None]]] = []
+
+    def listen(self, listener: Callable[[object], None]) -> None:
+        """It gets all events, in order, outside the lock: writing to the log can block."""
+        self._listeners.append(listener)
 
     def wake_for(self, queue: Queue, wake: Callable[[], None]) -> None:
         """Whoever leaves work in that queue calls `wake`, still under the lock. So no work waits beside a sleeper."""
@@ -44,7 +47,7 @@ class CoreLock:
         while self._events and self._telling.acquire(False):
             try:
                 for event in [self._events.popleft() for _ in range(len(self._events))]:
-                    for listener in self.listeners:
+                    for listener in self._listeners:
                         listener(event)
             finally:
                 self._telling.release()

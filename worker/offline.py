@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from typing import Any, cast
 
 from kafkasup.shared.api.app import App
-from kafkasup.shared.api.functions import Step
+from kafkasup.shared.api.functions import Handler, Step
 from kafkasup.shared.api.interceptors import DROP
 from kafkasup.shared.api.outputs import Output
 from kafkasup.shared.api.record import Batch, Record
@@ -24,17 +24,19 @@ from kafkasup.shared.ipc.rundir import RunDir
 from kafkasup.worker.app.errors import refuse_unrun
 from kafkasup.worker.app.loader import program_of
 from kafkasup.worker.app.transactions import pass_over
+from kafkasup.worker.assembly import Assembly, rules_of
 from kafkasup.worker.core.events import GivenUp
-from kafkasup.worker.core.partition import Owner, PartitionId, State
+from kafkasup.worker.core.origin import PartitionId
+from kafkasup.worker.core.partition import State
+from kafkasup.worker.core.policy import HandlerRules
+from kafkasup.worker.core.totals import ConsumerTotals
 from kafkasup.worker.host.disk import Disk
 from kafkasup.worker.kafka.member import Stored
 from kafkasup.worker.problems import Problems
-from kafkasup.worker.report.announcer import Announcer
+from kafkasup.worker.run.caller import Caller
 from kafkasup.worker.run.hooks import all_hooks, new_runner
 from kafkasup.worker.run.inline import Inline
 from kafkasup.worker.run.pipeline import bind_handlers
-from kafkasup.worker.run.seat import Seat
-from kafkasup.worker.runtime import Runtime
 from kafkasup.worker.sink.outcomes import outputs_of
 from kafkasup.worker.source.claim import Claim
 from kafkasup.worker.source.sizes import measured
@@ -70,10 +72,10 @@ class _HastyClock(Clock):
 class _Notes:
     """Fills the outcome in."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, parts: Assembly) -> None:
         self.outcome = Outcome()
         self.last_error: BaseException | None = None
-        self._runtime = runtime
+        self._parts = parts
         self._failures: dict[int, tuple[Record, BaseException]] = {}
 
     def around(self, call: Step) -> Step:
@@ -91,7 +93,7 @@ class _Notes:
 
         return call_and_note
 
-    def deliver(self, outputs: list[Output], _is_alone: bool = False) -> None:
+    def deliver(self, outputs: list[Output]) -> None:
         for each in outputs:
             record: Record = Record(
                 topic=each.topic,
@@ -107,15 +109,15 @@ class _Notes:
         if isinstance(self.last_error, KeyboardInterrupt):
             raise self.last_error
         if isinstance(event, GivenUp):
-            failure, route = self._failures[id(event.job.message)], event.partition.route_of(event.job)
-            if self._runtime.program.handlers[route.number].own_settings.get("on_failure") == "skip":
+            failure = self._failures[id(event.job.message)]
+            if self._parts.program.handlers[event.job.route].own_settings.get("on_failure") == "skip":
                 self.outcome.dropped.append(failure[0])
             else:
                 self.outcome.dead_letters.append(failure)
-            for store in self._runtime.program.routes.stores_of(event.partition.id[0]):
-                pass_over(store, event.partition.assignment, failure[0], then_close=True)
-            with self._runtime.core as core:
-                core.acknowledged(event, self._runtime.clock.now())
+            for store in self._parts.program.routes.stores_of(event.origin.partition[0]):
+                pass_over(store, event.origin.assignment, failure[0], then_close=True)
+            with self._parts.core as core:
+                core.acknowledged(event, self._parts.clock.now())
 
 
 def run_offline(app: App, records: list[Record], attempts: int, *, tracing: bool) -> Outcome:
@@ -127,31 +129,34 @@ def run_offline(app: App, records: list[Record], attempts: int, *, tracing: bool
     with tempfile.TemporaryDirectory(prefix="kafkasup-test-") as folder, closing(new_runner()) as runner:
         (run_dir := RunDir(Path(folder))).prepare()
         (board := Board()).make_rows(1, board.open_rows(run_dir))
-        runtime = Runtime(
+        parts = Assembly(
             settings=settings,
             slot=0,
             program=program_of(app, settings),
             rows=board.rows,
-            cluster=cast(Any, SimpleNamespace(describe_destinations=lambda _: {})),
+            cluster=cast(Any, SimpleNamespace(describe_destinations=lambda _: {}, producer=None)),
             disk=Disk(run_dir, settings.group),
             problems=Problems(log=False),
             clock=(clock := _HastyClock()),
             looks_for_outages=False,  # A test's bad records are meant to be bad.
+            rules_of=_rules_in_a_test,
         )
-        with runtime.core as core:
-            for route in core.routes:
-                route.longest_run = 1  # Or the order of the outcome would depend on the handler's speed.
-                route.may_give_up, route.free_retries = True, min(route.free_retries, 100)  # A test has to end.
-        notes, seat = _Notes(runtime), Seat(runtime, 0, runner)
-        runtime.core.listeners += notes.on_event, Announcer(runtime)
-        runtime.deliver = notes.deliver
-        with all_hooks(runtime.program, seat.context, runner):
-            instrument(runtime.program, settings, is_test=True)
-            calls = bind_handlers(runtime.program, seat.context, runner)
-            seat.calls, inline = list(map(notes.around, calls)), Inline(runtime, seat)
+        notes, caller = _Notes(parts), parts.caller(Caller, 0, runner)
+        parts.core.listen(notes.on_event)
+        caller.context._deliver = notes.deliver
+        with all_hooks(parts.program, caller.context, runner):
+            instrument(parts.program, settings, is_test=True)
+            calls = list(map(notes.around, bind_handlers(parts.program, caller.context, runner)))
+            inline = parts.inline(replace(caller, calls=calls))
             for which, messages in logs.items():
-                _run_partition(runtime, clock, inline, which, messages)
+                _run_partition(parts, clock, inline, which, messages, notes)
         return notes.outcome
+
+
+def _rules_in_a_test(handler: Handler, settings: Settings) -> HandlerRules:
+    """A test has to end, and the order of its outcome must not depend on the handler's speed."""
+    rules = rules_of(handler, settings)
+    return replace(rules, may_give_up=True, free_retries=min(rules.free_retries, 100), longest_run=1)
 
 
 def _by_partition(app: App, records: list[Record]) -> dict[PartitionId, list[Any]]:
@@ -168,22 +173,21 @@ def _by_partition(app: App, records: list[Record]) -> dict[PartitionId, list[Any
 
 
 def _run_partition(
-    runtime: Runtime, clock: _HastyClock, inline: Inline, which: PartitionId, messages: list[Any]
+    parts: Assembly, clock: _HastyClock, inline: Inline, which: PartitionId, messages: list[Any], notes: _Notes
 ) -> None:
-    claim = Claim(runtime, which, 0, Stored(0), Log(0, 2**62, 0))
+    claim = Claim(parts.claimant, which, 0, Stored(0), Log(0, 2**62, 0))
     claim.ask_store()
     claim.settle()
-    partition = claim.open(dict.fromkeys(runtime.program.routes[which[0]], inline.queue), Owner()).partition
-    with runtime.core as core:
-        core.open(partition)
-        core.committed(partition, core.checkpoint(partition))
-        core.admit(partition, measured(messages), messages[-1].offset() + 1, runtime.clock.now())
-        core.set_full(partition, True)
+    start, _ = claim.start()
+    with parts.core as core:
+        partition = core.open(start, dict.fromkeys(start.routes, inline.queue), ConsumerTotals(), is_paused=False)
+        core.confirm(partition, core.checkpoint(partition).commit)
+        core.admit(partition, measured(messages), messages[-1].offset() + 1, clock.now(), is_full=True)
     while partition.records:
         inline.work()
-        with runtime.core as core:
-            core.delivered(collected := core.collect(runtime.clock.now())[0])
-        runtime.deliver(outputs_of(collected), False)
+        with parts.core as core:
+            core.delivered(collected := core.collect(clock.now())[0])
+        notes.deliver(outputs_of(collected))
         if not inline.queue.turns and inline.queue.next_retry < math.inf:
             clock.skipped_s += max(inline.queue.next_retry - clock.now(), 0)
         if partition.state is State.FENCED:

@@ -26,16 +26,15 @@ from kafkasup.worker.app.breakpoints import pass_over_breakpoints
 from kafkasup.worker.app.deadlines import deadline, show_deadlines_on
 from kafkasup.worker.app.forks import keep_forks_out
 from kafkasup.worker.app.loader import load_program, refuse_green_threads
+from kafkasup.worker.assembly import Assembly
 from kafkasup.worker.host.disk import Disk
 from kafkasup.worker.host.limits import HostRate
 from kafkasup.worker.kafka.cluster import Cluster
-from kafkasup.worker.kafka.membership import memberships
+from kafkasup.worker.kafka.membership import Membership, memberships
 from kafkasup.worker.problems import Problems
-from kafkasup.worker.report.announcer import Announcer
 from kafkasup.worker.report.reporter import Reporter, refusal_report
 from kafkasup.worker.run.hooks import run_start_hooks, run_stop_hooks, start_failure
 from kafkasup.worker.run.plan import PoolPlan, plan_pools
-from kafkasup.worker.runtime import Runtime
 from kafkasup.worker.share.neighbours import Neighbours
 from kafkasup.worker.signals import Signals
 from kafkasup.worker.source.retirement import Retirement
@@ -102,7 +101,8 @@ def run_worker(settings: Settings, run_dir: RunDir, slot: int, files: Files, *, 
         board.publish(refusal_report(refusal))
         return EXIT_MISCONFIGURED
     board.make_rows(plans[-1].seats.stop, files.rows)
-    runtime = Runtime(
+    members = memberships(settings, run_dir.member_prefix(), slot, program.routes.terms)
+    parts = Assembly(
         settings=settings,
         slot=slot,
         program=program,
@@ -110,16 +110,16 @@ def run_worker(settings: Settings, run_dir: RunDir, slot: int, files: Files, *, 
         cluster=cluster,
         disk=disk,
         problems=problems,
+        transactional_id=members[0].transactional_id,
         take_rate=HostRate(settings.rate_limit, files.rate_counter).take if settings.rate_limit else None,
     )
-    runtime.core.listeners.append(Announcer(runtime))
     if narrator:
-        narrator.listen_to(runtime)
-    worker = _Worker(runtime, run_dir, board, signals, is_successor=is_successor)
+        narrator.listen_to(parts.core, parts.shutdown)
+    worker = _Worker(parts, run_dir, board, signals, members, is_successor=is_successor)
     code = worker.run(plans)
-    flush(_time_left(runtime, FLUSH_S))
+    flush(_time_left(parts, FLUSH_S))
     if worker.has_stopped_cleanly:
-        run_at_exit(_time_left(runtime, AT_EXIT_S), code)
+        run_at_exit(_time_left(parts, AT_EXIT_S), code)
     return code
 
 
@@ -132,9 +132,9 @@ def retire_slot(settings: Settings, run_dir: RunDir, slot: int) -> int:
     return 0
 
 
-def _time_left(runtime: Runtime, most_s: float) -> float:
+def _time_left(parts: Assembly, most_s: float) -> float:
     """For a last step, which has to end before the parent kills the process."""
-    return min(max(runtime.shutdown.deadline + _GRACE_S - time.monotonic(), _LEAST_STEP_S), most_s)
+    return min(max(parts.shutdown.deadline + _GRACE_S - time.monotonic(), _LEAST_STEP_S), most_s)
 
 
 def _hold_slot(run_dir: RunDir, slot: int) -> None:
@@ -161,23 +161,31 @@ def _count_consumers(settings: Settings, cluster: Cluster, before: int) -> int:
 
 
 class _Worker:
-    def __init__(self, runtime: Runtime, run_dir: RunDir, board: Board, signals: Signals, *, is_successor: bool):
+    def __init__(
+        self,
+        parts: Assembly,
+        run_dir: RunDir,
+        board: Board,
+        signals: Signals,
+        members: list[Membership],
+        *,
+        is_successor: bool,
+    ):
         self._run_dir = run_dir
         self._board = board
         self._signals = signals
-        self._runtime = runtime
+        self._parts = parts
         self._parent = os.getppid()
         self._is_successor = is_successor
-        topics = runtime.program.routes.terms
-        self._memberships = memberships(runtime.settings, run_dir.member_prefix(), runtime.slot, topics)
+        self._memberships = members
         self._is_called = self._has_begun_flush = self.has_stopped_cleanly = False
-        self._sampler = Sampler(board.show_app_metrics, runtime.problems) if runtime.settings.http else None
+        self._sampler = Sampler(board.show_app_metrics, parts.problems) if parts.settings.http else None
         self._looked_at = 0.0
-        self._stuck_after_s = max_poll_interval_s(runtime.settings) + runtime.settings.drain_timeout + 10
+        self._stuck_after_s = max_poll_interval_s(parts.settings) + parts.settings.drain_timeout + 10
 
     def run(self, plans: list[PoolPlan]) -> int:
-        runtime = self._runtime
-        settings, shutdown, app = runtime.settings, runtime.shutdown, runtime.program.app
+        parts = self._parts
+        settings, shutdown, app = parts.settings, parts.shutdown, parts.program.app
         for number in (signal.SIGTERM, signal.SIGINT):
             self._signals.take(number, lambda: shutdown.request(settings.drain_timeout, leave_group=True))
         # The parent's word that the slot's next process will take the membership over.
@@ -185,7 +193,7 @@ class _Worker:
         self._signals.take(signal.SIGHUP, lambda: setattr(self, "_is_called", True))
         if not self._is_successor:
             self._take_slot()
-        context = runtime.new_context()
+        context = parts.context()
         try:
             run_start_hooks(app._process_start, context)
         except BaseException as error:
@@ -198,18 +206,18 @@ class _Worker:
         try:
             refuse_green_threads()
             with deadline("the start of tracing", is_start=True):
-                instrument(runtime.program, settings)
+                instrument(parts.program, settings)
         except Misconfigured as refusal:
             self._board.publish(refusal_report(refusal))
             return EXIT_MISCONFIGURED
-        # Not before the hooks: one that patches Python's locks under a running thread could hang the process.
-        threading.Thread(target=runtime.cluster.watch, args=(shutdown,), name="watch", daemon=True).start()
         self._signals.keep()
         # All that is alive now stays alive. Without this, each full collection would walk it.
         gc.freeze()
-        threads = Threads(runtime, plans, self._memberships, self._neighbours(plans) if settings.share_work else None)
-        reporter = Reporter(runtime, threads, self._run_dir, self._board)
-        self._wait_for(threads.consumers, threads, reporter, Tuner(runtime, threads) if plans[0].is_tuned else None)
+        # Not before the hooks: one that patches Python's locks under a running thread could hang the process.
+        threads = Threads(parts, plans, self._memberships, self._neighbours(plans) if settings.share_work else None)
+        reporter = self._reporter(threads)
+        tuner = Tuner(parts.core, parts.counts, parts.rows, threads, settings.first_threads)
+        self._wait_for(threads.consumers, threads, reporter, tuner if plans[0].is_tuned else None)
         threads.end_pools()
         if not shutdown.parked:
             self._wait_for(threads.handlers, threads, reporter, None)
@@ -227,56 +235,71 @@ class _Worker:
             last.refusal, last.refusal_detail = refused.refusal, refused.refusal_detail
             self._board.publish(last)
         if self._sampler is not None:
-            self._sampler.finish(_time_left(runtime, _LAST_SAMPLE_S))
+            self._sampler.finish(_time_left(parts, _LAST_SAMPLE_S))
         return shutdown.exit_code
 
+    def _reporter(self, threads: Threads) -> Reporter:
+        parts = self._parts
+        return Reporter(
+            run_dir=self._run_dir,
+            board=self._board,
+            core=parts.core,
+            cluster=parts.cluster,
+            shutdown=parts.shutdown,
+            problems=parts.problems,
+            counts=parts.counts,
+            orders=parts.orders,
+            roster=parts.roster,
+            threads=threads,
+        )
+
     def _neighbours(self, plans: list[PoolPlan]) -> Neighbours:
-        runtime = self._runtime
+        parts = self._parts
         # The handlers too: a worker that crashed has imported whatever the release's folder holds by now.
-        names = [each.function.name for each in runtime.program.handlers]
-        kinship = runtime.settings.release, runtime.settings.set_name, names, plans
-        return Neighbours(self._run_dir, self._board, runtime.problems, kinship)
+        kinship = parts.settings.release, parts.settings.set_name, parts.counts.names, plans
+        return Neighbours(self._run_dir, self._board, parts.problems, kinship)
 
     def _take_slot(self) -> None:
         """Call with its lock held."""
-        runtime, ours = self._runtime, {each.id for each in self._memberships}
-        stranded = [each for each in runtime.disk.recorded_members(runtime.slot) if each.id not in ours]
-        Retirement(runtime.settings, runtime.disk, stranded).start()
+        parts, ours = self._parts, {each.id for each in self._memberships}
+        stranded = [each for each in parts.disk.recorded_members(parts.slot) if each.id not in ours]
+        Retirement(parts.settings, parts.disk, stranded).start()
         self._read_instructions()
-        runtime.has_slot = True
+        parts.orders.take_slot()
 
     def _read_instructions(self) -> None:
-        runtime = self._runtime
+        parts = self._parts
         try:
-            runtime.instructed = instructed_partitions(self._run_dir)
+            instructed, pauses = instructed_partitions(self._run_dir), parts.orders.pauses
             # `resume` leaves an empty list. A file that is gone was deleted, and the parent is about to put it back.
             if self._run_dir.pauses.exists():
-                pauses = read_pauses(self._run_dir, runtime.settings.group)
-                runtime.pauses = pauses if self._run_dir.pauses.exists() else runtime.pauses
+                found = read_pauses(self._run_dir, parts.settings.group)
+                pauses = found if self._run_dir.pauses.exists() else pauses
+            parts.orders.update(pauses, instructed)
         except OSError:  # The parent reports the disk.
             pass
         except Misconfigured as refusal:
-            runtime.shutdown.refuse(refusal, runtime.settings.drain_timeout)
+            parts.shutdown.refuse(refusal, parts.settings.drain_timeout)
 
     def _wait_for(
         self, alive: Callable[[], list[threading.Thread]], threads: Threads, reporter: Reporter, tuner: Tuner | None
     ) -> None:
         """Keeps the board fresh until none is `alive`, or past the deadline."""
-        runtime, shutdown = self._runtime, self._runtime.shutdown
+        parts, shutdown = self._parts, self._parts.shutdown
         while thread := next((each for each in alive() if each not in shutdown.parked), None):
             # Only where the kernel has no parent-death signal can it come to this.
             if os.getppid() != self._parent:
                 os._exit(EXIT_CRASHED)
             if time.monotonic() > shutdown.deadline + _GRACE_S:
                 return
-            if self._is_called and not runtime.has_slot and _try_slot(self._run_dir, runtime.slot):
+            if self._is_called and not parts.orders.has_slot and _try_slot(self._run_dir, parts.slot):
                 self._take_slot()
             # Also long after the start: a handler may import a module that patches or registers something.
             self._signals.keep()
             try:
                 refuse_green_threads()
             except Misconfigured as refusal:
-                shutdown.refuse(refusal, runtime.settings.drain_timeout)
+                shutdown.refuse(refusal, parts.settings.drain_timeout)
             self._board.beat(time.monotonic_ns())
             reporter.publish()
             if self._sampler is not None:
@@ -291,16 +314,16 @@ class _Worker:
                 # A drain may end in a kill, as it does for a handler that hangs.
                 self._has_begun_flush = True
                 begin_flush()
-            thread.join(_TICK_S if runtime.has_slot else _STANDBY_TICK_S)
+            thread.join(_TICK_S if parts.orders.has_slot else _STANDBY_TICK_S)
 
     def _end_if_a_consumer_is_stuck(self) -> None:
         """Closing a consumer and a sync commit have no timeout, and a thread cannot be killed."""
-        runtime = self._runtime
+        parts = self._parts
         now = time.monotonic()
         # After a freeze of the whole process, the others get a tick to show that they are alive.
         was_frozen, self._looked_at = now - self._looked_at > 1, now
-        oldest = min(list(runtime.turns.values()), default=now)
-        if now - oldest > self._stuck_after_s and not (was_frozen or runtime.shutdown.requested):
+        oldest = parts.roster.oldest_turn(now)
+        if now - oldest > self._stuck_after_s and not (was_frozen or parts.shutdown.requested):
             logger.error("A consumer has been stuck in the client for {:.0f} s. Replacing this process.", now - oldest)
             signal.raise_signal(signal.SIGUSR1)
-            runtime.shutdown.request(runtime.settings.drain_timeout, exit_code=EXIT_CRASHED)
+            parts.shutdown.request(parts.settings.drain_timeout, exit_code=EXIT_CRASHED)

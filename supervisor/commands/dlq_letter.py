@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from kafkasup.shared.api.outputs import Headers
-from kafkasup.worker.core.history import Failure
+from kafkasup.worker.core.failure import Failure
 from kafkasup.worker.sink.letter import ATTEMPTS, SPRING
 
 

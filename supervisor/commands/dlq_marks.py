@@ -18,7 +18,7 @@ from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.errors import Trouble
 from kafkasup.supervisor.commands.dlq_topics import DeadLetter, DeadLetterTopics
 from kafkasup.supervisor.commands.reader import new_reader, read, unreadable
-from kafkasup.worker.core.partition import PartitionId
+from kafkasup.worker.core.origin import PartitionId
 from kafkasup.worker.sink.dead_letter_topics import create_for_marks, retention_of, settings_of
 
 STARTED, REPLAYED, FAILED = "interrupted", "replayed", "failed"

@@ -4,7 +4,7 @@ import math
 
 from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.config.topic_names import matches
-from kafkasup.worker.core.partition import PartitionId
+from kafkasup.worker.core.origin import PartitionId
 
 _MOST_OWED_S = 5
 """For the starts of a replay that has no limit, which would otherwise hold this one up long after it has ended."""

@@ -12,7 +12,7 @@ from kafkasup.supervisor.commands.dlq_letter import Letter, read_letter
 from kafkasup.supervisor.commands.reach import bounds_of, reach
 from kafkasup.supervisor.commands.reader import read, unreadable
 from kafkasup.worker.app.routes import Subscription
-from kafkasup.worker.core.partition import PartitionId
+from kafkasup.worker.core.origin import PartitionId
 from kafkasup.worker.kafka.cluster import Topic
 
 

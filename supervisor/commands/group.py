@@ -13,7 +13,7 @@ from kafkasup.shared.ipc.lags import Lag
 from kafkasup.shared.logs import client_log
 from kafkasup.worker.app.routes import Subscription
 from kafkasup.worker.core.metadata import moved_to
-from kafkasup.worker.core.partition import PartitionId
+from kafkasup.worker.core.origin import PartitionId
 from kafkasup.worker.kafka.added_partitions import is_added
 from kafkasup.worker.kafka.admin import TIMEOUT_S, is_silence
 from kafkasup.worker.kafka.cluster import Cluster, Topic

@@ -10,7 +10,7 @@ from kafkasup.shared.logs import printable, set_up_logging
 from kafkasup.supervisor.commands.group import Group
 from kafkasup.supervisor.commands.reach import reach, subscription_of
 from kafkasup.supervisor.commands.tables import print_table
-from kafkasup.worker.core.partition import label
+from kafkasup.worker.core.origin import label
 
 
 def print_lag(settings: Settings, *, as_json: bool) -> None:

@@ -12,7 +12,7 @@ from kafkasup.shared.errors import Misconfigured, Trouble
 from kafkasup.shared.logs import set_up_logging
 from kafkasup.worker.app.loader import load_program
 from kafkasup.worker.app.routes import Subscription
-from kafkasup.worker.core.partition import PartitionId, label
+from kafkasup.worker.core.origin import PartitionId, label
 from kafkasup.worker.kafka.cluster import Cluster
 from kafkasup.worker.kafka.log_bounds import Bounds
 from kafkasup.worker.problems import Problems

@@ -10,7 +10,7 @@ from kafkasup.shared.config.client_settings import consumer_config
 from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.errors import Trouble
 from kafkasup.shared.logs import client_log
-from kafkasup.worker.core.partition import PartitionId
+from kafkasup.worker.core.origin import PartitionId
 from kafkasup.worker.kafka.login import login_config
 from kafkasup.worker.source.sizes import any_headers
 

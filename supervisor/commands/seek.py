@@ -15,7 +15,7 @@ from kafkasup.supervisor.commands.reach import bounds_of, offsets_of, reach, sub
 from kafkasup.supervisor.commands.tables import print_table
 from kafkasup.supervisor.control import ask_if_running
 from kafkasup.supervisor.protocol import GetStatus, Status
-from kafkasup.worker.core.partition import PartitionId, label
+from kafkasup.worker.core.origin import PartitionId, label
 from kafkasup.worker.kafka.log_bounds import Bounds
 
 

@@ -7,8 +7,8 @@ from tests.support.scene import keyed
 
 BREAKS_ONCE = """
     from sending_app import *
-    from kafkasup.worker.core import sending, triage
-    from kafkasup.worker.sink import giving_up, outcomes
+    from kafkasup.worker.core import outbox, triage
+    from kafkasup.worker.sink import giving_up, outcomes, sender
 
     def break_once(owner, name):
         def broken(*arguments, right=getattr(owner, name)):
@@ -33,10 +33,10 @@ def long(*values):
         long("app", "--scheme=2", "triage.Triage, 'failed'"),
         ("async_app", "--scheme=2", "triage.Triage, 'failed'"),
         ("app", "--scheme=1", "triage.Triage, 'failed'"),
-        long("async_app", "--scheme=2", "sending.Sending, 'keeps'"),
+        long("async_app", "--scheme=2", "outbox.Outbox, 'keeps'"),
         long("app", "--scheme=2", "giving_up.GivingUp, '_begin'"),
-        long("app", "--scheme=2", "outcomes, 'outputs_of'"),
-        long("app", "--exactly-once", "outcomes, 'note_delivered'"),
+        long("app", "--scheme=2", "sender, 'outputs_of'"),
+        long("app", "--exactly-once", "outcomes.Outcomes, 'delivered'"),
     ],
 )
 def test_the_next_process_finishes_every_record(scene, app, flag, place):

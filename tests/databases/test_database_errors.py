@@ -7,7 +7,7 @@ import django.db
 import pytest
 import sqlalchemy as sa
 
-from kafkasup.worker.core.history import Fault
+from kafkasup.worker.core.failure import Fault
 from tests.support.databases import Database
 from tests.support.faults import fault_of, raised_by
 from tests.support.store_forms import DjangoForm, EngineForm, each, on

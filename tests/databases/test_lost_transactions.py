@@ -9,7 +9,7 @@ from django.db import connection
 
 from kafkasup import Record
 from kafkasup.stores import OffsetTable
-from kafkasup.worker.core.history import Fault
+from kafkasup.worker.core.failure import Fault
 from tests.databases.test_transactions import cut_connections
 from tests.support.faults import fault_of
 from tests.support.store_forms import OWNER, DjangoEntry, DjangoForm, EngineForm, SessionForm, attempts_of, each, on

@@ -10,7 +10,7 @@ from kafkasup import App, Record
 from kafkasup.stores import OffsetTable
 from kafkasup.testing import run
 from kafkasup.worker.app.fault import whose_fault
-from kafkasup.worker.core.history import Fault
+from kafkasup.worker.core.failure import Fault
 from tests.support.store_forms import OWNER, DjangoForm, EngineForm, attempts_of, each, mark, on
 
 SERVERS = "postgres", "mariadb"

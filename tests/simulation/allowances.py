@@ -54,7 +54,7 @@ def _cause_of_resend(history, before, after, message):
         return None
     if any(before.start - 0.2 < at < after.start for at in history.write_troubles[before.tenure.process]):
         return "a write that failed or was late"
-    shutdown = before.tenure.process.runtime.shutdown
+    shutdown = before.tenure.process.parts.shutdown
     if shutdown.parked and before.left_at > shutdown.deadline:
         return "a call that outlasted a drain, with outputs unconfirmed"
     fault = _fault_of(before.tenure)
@@ -72,11 +72,11 @@ def _fault_of(tenure):
     """What kept it from making its last commit."""
     if tenure.is_lost or tenure.expired_at < math.inf:
         return "a lost session"
-    runtime = getattr(tenure.process, "runtime", None)  # A retirer has none.
+    parts = getattr(tenure.process, "parts", None)  # A retirer has none.
     # A thread parks once it has missed its deadline and has committed what finished.
-    if tenure.ended == math.inf and not (runtime and tenure.thread in runtime.shutdown.parked):
+    if tenure.ended == math.inf and not (parts and tenure.thread in parts.shutdown.parked):
         return "a death"
-    if runtime and _was_refused(tenure) and tenure.ended >= runtime.shutdown.deadline:
+    if parts and _was_refused(tenure) and tenure.ended >= parts.shutdown.deadline:
         return "commits that failed until the deadline of a drain"
     return None
 

@@ -16,17 +16,15 @@ BUGS = {
         "        words[FRONTIER] = offsets[count - 1] + 1\n        for cell, offset in zip(",
     ),
     "a retry that is due does not give its partition a turn": Bug(
-        "worker.core.scheduler",
-        "is_urgent=is_urgent)\n        partition.offer()\n",
-        "is_urgent=is_urgent)\n",
+        "worker.core.scheduler", "make_ready(job)\n            self.offer(partition)\n", "make_ready(job)\n"
     ),
     "a drain that misses its deadline hands its partitions over all the same": Bug(
-        "worker.hand_over", "if missed := _running(partitions):", "if missed := []:"
+        "worker.assignments", "if missed := _running(partitions):", "if missed := []:"
     ),
     "the last commit does not wait for the one in flight": Bug(
-        "worker.sink.commits", "self._channel.wait_for(self.in_flight, due, until)", "pass"
+        "worker.sink.commits", "self.channel.wait_for(self.in_flight, due, until)", "pass"
     ),
-    "a thawed worker goes on without a commit": Bug("worker.sink.commits", "self.doubt(partitions())", "pass"),
+    "a thawed worker goes on without a commit": Bug("worker.sink.commits", "self.doubt(self.partitions())", "pass"),
     "a claim does not look for a cut": Bug(
         "worker.source.claim", "stored.epoch < (epoch or 0) else None", "stored.epoch > (epoch or 0) else None"
     ),
@@ -42,31 +40,23 @@ BUGS = {
         "worker.source.journals", "(death.crowd == 1 and before.deaths > 0)", "death.crowd == 1"
     ),
     "records start before the broker has their journal's token": Bug(
-        "worker.core.core", "State.ACTIVE if partition.is_confirmed else State.CONFIRMING", "State.ACTIVE"
+        "worker.core.partition", "ACTIVE if self._is_confirmed() else State.CONFIRMING", "ACTIVE"
     ),
     "a record that sent nothing is journalled ahead of its lane's outputs": Bug(
-        "worker.core.scheduler", "bool(partition.outbox.entries))", "False)"
-    ),
-    "a lost partition's outputs are dropped before it is closed": Bug(
-        "worker.core.core", "        self.close(partitions)\n", ""
+        "worker.core.partition", "jobs[::-1], words, is_behind,", "jobs[::-1], words, False,"
     ),
     "a failed write counts as delivered": Bug("worker.sink.sender", "        if failed:\n", "        if False:\n"),
     "an aborted transaction counts as delivered": Bug(
         "worker.sink.transactions", "        if error is None:\n", "        if error is not AGAIN:\n"
     ),
-    "a transaction takes outputs that came after its checkpoint": Bug(
-        "worker.core.sending", "islice(each.outbox.entries, each.outbox.covered)", "each.outbox.entries"
-    ),
     "records finish behind one whose output was refused": Bug(
-        "worker.core.sending", "        outbox.is_sealed = True\n", ""
+        "worker.core.outbox", "        self._is_sealed = True\n", ""
     ),
     "a dead owner's slot is filled while its loans still run": Bug(
         "supervisor.policy.loans", "if own.share_work and pid:", "if False:"
     ),
-    "what a dead borrower had finished runs again": Bug(
-        "worker.core.lending", "done < len(jobs) and _is_marked(jobs[done], words)", "False"
-    ),
+    "what a dead borrower had finished runs again": Bug("worker.core.partition", "            done += 1\n", ""),
     "a borrower journals a record ahead of its lane's outputs": Bug(
-        "worker.share.lender", "is_sending=run.is_sending,", "is_sending=False,"
+        "worker.share.lender", "is_behind_effects=run.is_behind_effects,", "is_behind_effects=False,"
     ),
 }

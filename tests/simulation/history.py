@@ -100,9 +100,9 @@ class History(Observer):
             self.done.update(call.messages)
         self._note("ends {} with {}", call.messages, error)
 
-    def answered(self, process, result):
-        calls = self._lent[process, result.number]
-        for call in calls[: None if result.ending else max(result.started - 1, 0)]:
+    def answered(self, process, answer):
+        calls = self._lent[process, answer.number]
+        for call in calls[: None if answer.result else max(answer.started - 1, 0)]:
             call.answered_at = self._stamp()
             calls.remove(call)
 

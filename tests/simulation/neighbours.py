@@ -5,7 +5,7 @@ from collections import deque
 
 from greenlet import getcurrent
 
-from kafkasup.worker.share.messages import Result
+from kafkasup.worker.share.messages import Answer
 from tests.simulation.process import Step
 
 
@@ -21,7 +21,7 @@ class Link:
 
     def send(self, message):
         (process := self._neighbours.process).step(Step.LINK)
-        if isinstance(message, Result):
+        if isinstance(message, Answer):
             process.world.history.answered(process, message)
         if not self.is_hung_up:
             self.other.arrive(pickle.dumps(message))

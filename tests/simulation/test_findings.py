@@ -125,7 +125,7 @@ def test_a_worker_that_is_frozen_in_a_drain_writes_nothing_behind_the_next_owner
         script.until(lambda: script.history.calls)
         frozen = script.history.calls[0].process
         frozen.host.stop(60) if why == "a stop" else script.broker.group.rebalance()
-        script.until(lambda: all(each.is_ending for each in frozen.runtime.core._lock._core.partitions))
+        script.until(lambda: all(each.is_ending for each in frozen.parts.core._core.partitions))
         assert script.history.calls[0].end is None
         frozen.freeze(15)
         script.wait(20)

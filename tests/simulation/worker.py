@@ -13,23 +13,17 @@ from kafkasup.shared.errors import EXIT_DRAIN_MISSED
 from kafkasup.shared.ipc.board import RUNNING, Reading, Report, WorkerState
 from kafkasup.supervisor.policy.ports import Usage, Worker
 from kafkasup.worker.app.loader import program_of
+from kafkasup.worker.assembly import Assembly
 from kafkasup.worker.core.events import GivenUp
 from kafkasup.worker.core.partition import State
-from kafkasup.worker.engine import Engine
+from kafkasup.worker.core_lock import CoreLock
 from kafkasup.worker.kafka.member import MemberBroken
 from kafkasup.worker.kafka.membership import memberships
 from kafkasup.worker.problems import Problems
-from kafkasup.worker.report.announcer import Announcer
-from kafkasup.worker.run.inline import Inline
+from kafkasup.worker.run.caller import Caller
 from kafkasup.worker.run.plan import plan_pools
-from kafkasup.worker.run.pool import Pool
-from kafkasup.worker.run.relay import Relay
-from kafkasup.worker.run.seat import Seat
-from kafkasup.worker.runtime import Runtime
-from kafkasup.worker.share.sharing import Sharing
+from kafkasup.worker.run.renewal import Renewal
 from kafkasup.worker.shutdown import Shutdown
-from kafkasup.worker.sink.giving_up import GivingUp
-from kafkasup.worker.sink.sender import Sender
 from kafkasup.worker.source.fetch_size import FetchSize
 from kafkasup.worker.source.retirement import Retirement
 from tests.simulation.disk import Disk
@@ -58,19 +52,16 @@ class Row(list):
         list.__setitem__(self, at, value)
 
 
-class _SteppingLock:
+class _SteppingLock(CoreLock):
     """The real lock around the core, with a step before each time that it is taken."""
 
-    def __init__(self, lock, step):
-        self._lock, self._step = lock, step
-        self.listeners, self.wake_for = lock.listeners, lock.wake_for
+    def __init__(self, step, *arguments):
+        super().__init__(*arguments)
+        self._step = step
 
     def __enter__(self):
         self._step(Step.LOCK)
-        return self._lock.__enter__()
-
-    def __exit__(self, *_):
-        self._lock.__exit__()
+        return super().__enter__()
 
 
 class _Shutdown(Shutdown):
@@ -106,7 +97,7 @@ class Retirer(Process):
 class WorkerProcess(Process, Worker):
     def __init__(self, host, settings, slot, *, is_successor):
         super().__init__(host, slot)
-        self.settings, self.rows, self.runtime = settings, [], None
+        self.settings, self.rows, self.parts = settings, [], None
         self.paused = set()
         """The partitions of which it has shown an operator that their pause is in force."""
         self._is_called = not is_successor
@@ -152,9 +143,9 @@ class WorkerProcess(Process, Worker):
     # The worker's side.
 
     def _drain(self, *, leave_group):
-        if not self.runtime.shutdown.requested:
+        if not self.parts.shutdown.requested:
             self.world.note("{} is asked to drain{}", self, " and leave" * leave_group)
-        self.runtime.shutdown.request(self.settings.drain_timeout, leave_group=leave_group)
+        self.parts.shutdown.request(self.settings.drain_timeout, leave_group=leave_group)
 
     def _main(self):
         world, settings = self.world, self.settings
@@ -162,7 +153,8 @@ class WorkerProcess(Process, Worker):
         program = program_of(world.service.app, settings)
         plans = plan_pools(program, settings)
         self.rows = [Row(self) for _ in range(plans[-1].seats.stop)]
-        runtime = self.runtime = Runtime(
+        self._memberships = memberships(settings, self.run_dir, self.slot, program.routes.terms)
+        parts = self.parts = Assembly(
             settings=settings,
             slot=self.slot,
             program=program,
@@ -172,25 +164,25 @@ class WorkerProcess(Process, Worker):
             problems=Problems(self.clock),
             clock=self.clock,
             random=Random(self._random.random()),
+            transactional_id=self._memberships[0].transactional_id,
+            lock_of=partial(_SteppingLock, self.step),
+            shutdown_of=_Shutdown,
         )
-        runtime.core, runtime.shutdown = _SteppingLock(runtime.core, self.step), _Shutdown(self.clock)
-        runtime.core.listeners.append(Announcer(runtime))
-        runtime.core.listeners.append(self._note_giving_up)
-        self._memberships = memberships(settings, self.run_dir, self.slot, program.routes.terms)
+        parts.core.listen(self._note_giving_up)
         self._takes_signals = True
-        self.spawn(partial(runtime.cluster.watch, runtime.shutdown), "watch")
+        self.spawn(partial(parts.cluster.watch, parts.shutdown), "watch")
         self._start_threads(plans)
         self._wait_for(self._consumers)
         for pool in self._pools:
             pool.end()
         if self._sharing is not None:
             self._sharing.end()
-        if not runtime.shutdown.parked:
+        if not parts.shutdown.parked:
             self._wait_for(self._handlers)
         if self._consumers or self._handlers:
-            runtime.shutdown.request(0, exit_code=EXIT_DRAIN_MISSED)
+            parts.shutdown.request(0, exit_code=EXIT_DRAIN_MISSED)
         self._publish()
-        self.end(runtime.shutdown.exit_code)
+        self.end(parts.shutdown.exit_code)
 
     def _note_giving_up(self, event):
         if isinstance(event, GivenUp) and self.settings.on_failure == "skip":
@@ -199,23 +191,25 @@ class WorkerProcess(Process, Worker):
             self.world.history.enclosed_at.setdefault(event.job.message, self.scheduler.stamp())
 
     def _start_threads(self, plans):
-        runtime, executors = self.runtime, {}
+        parts, executors = self.parts, {}
         letters = Letters(self.network, self.world.history.given_up, self.world.mishaps.letter_fault)
-        self.spawn(GivingUp(runtime, letters).serve, "dead-letters")
-        self.spawn(Sender(runtime, self._memberships[0].transactional_id).serve, "outputs")
-        self.spawn(runtime.destinations.watch, "destinations")
+        self.spawn(parts.giving_up(letters).serve, "dead-letters")
+        self.spawn(parts.sender.serve, "outputs")
+        self.spawn(parts.destinations.watch, "destinations")
         if self.settings.scheme == 2:
             for plan in plans:
-                self._pools.append(pool := Pool(runtime))
+                self._pools.append(pool := parts.pool(plan))
                 executors |= dict.fromkeys(plan.routes, pool)
                 for seat in plan.seats:
-                    self._start(self._handlers, partial(pool.serve, Seat(runtime, seat), Relay()), "handler", seat)
+                    self._start(
+                        self._handlers, partial(pool.serve, parts.caller(Caller, seat), Renewal()), "handler", seat
+                    )
         if self.settings.share_work:
             seats = {pool: len(plan.seats) for pool, plan in zip(self._pools, plans, strict=True)}
-            self._sharing = Sharing(runtime, self.neighbours, executors, seats)
+            self._sharing = parts.sharing(self.neighbours, executors, seats)
             self._start(self._handlers, self._sharing.serve, "sharing", 0)
         for n, membership in enumerate(self._memberships):
-            own = executors or dict.fromkeys(runtime.program.routes.in_use(), Inline(runtime, Seat(runtime, n)))
+            own = executors or dict.fromkeys(parts.program.routes.in_use(), parts.inline(parts.caller(Caller, n)))
             self._start(self._consumers, partial(self._consume, membership, own), "consumer", n)
 
     def _start(self, threads, body, name, seat):
@@ -228,52 +222,52 @@ class WorkerProcess(Process, Worker):
         thread.seat = seat
 
     def _consume(self, membership, executors):
-        runtime = self.runtime
-        while not runtime.shutdown.requested:
-            if not (runtime.has_slot and runtime.cluster.existing()):
+        parts = self.parts
+        while not parts.shutdown.requested:
+            if not (parts.orders.has_slot and parts.cluster.existing()):
                 self.clock.sleep(0.01)
                 continue
             try:
-                Engine(runtime, executors, membership, FetchSize(*[_FETCH_BYTES] * 3)).run(Relay())
+                parts.consumer(executors, membership, FetchSize(*[_FETCH_BYTES] * 3)).run(Renewal())
             except MemberBroken:  # Any other exception fails the seed.
-                runtime.shutdown.sleep(0.25)
+                parts.shutdown.sleep(0.25)
 
     def _wait_for(self, threads):
-        runtime, shutdown = self.runtime, self.runtime.shutdown
+        parts, shutdown = self.parts, self.parts.shutdown
         while not shutdown.parked.issuperset(threads) and self.clock.now() <= shutdown.deadline + _GRACE_S:
-            runtime.pauses = self.run_dir.pauses
-            if self._is_called and not runtime.has_slot:
+            parts.orders.update(self.run_dir.pauses, frozenset())
+            if self._is_called and not parts.orders.has_slot:
                 ours = {each.id for each in self._memberships}
                 _retire(self, self.settings, [each for each in self.run_dir.recorded(self.slot) if each.id not in ours])
-                runtime.has_slot = True
+                parts.orders.take_slot()
             self._heartbeat_ns = round(self.clock.now() * 1e9)
             self._publish()
-            self.clock.sleep(_TICK_S if runtime.has_slot else _STANDBY_TICK_S)
+            self.clock.sleep(_TICK_S if parts.orders.has_slot else _STANDBY_TICK_S)
 
     def _publish(self):
-        runtime, report = self.runtime, self._report
-        report.has_joined |= bool(runtime.assignments)
-        report.state, report.is_cut_off = self._state(), runtime.cluster.in_trouble
-        with runtime.core as core:
+        parts, report = self.parts, self._report
+        report.has_joined |= bool(parts.roster.assignments())
+        report.state, report.is_cut_off = self._state(), parts.cluster.in_trouble
+        with parts.core as core:
             report.failing_s = core.failing_s
             for thread in core.take_worn():
                 core.thread_changed(thread, is_renewed=True)
             held = [each for each in core.partitions if each.state is not State.CLOSED]
         self.world.history.queued(self, sum([each.records for each in held]))
-        if runtime.pauses.topics or self.paused:
+        if parts.orders.pauses.topics or self.paused:
             self._note_pauses(held)
 
     def _note_pauses(self, held):
         at_rest = {each.id for each in held if each.state is State.PAUSED and not each.running}
-        before, self.paused = self.paused, set(filter(self.runtime.pauses.covers, self.paused | at_rest))
+        before, self.paused = self.paused, set(filter(self.parts.orders.pauses.covers, self.paused | at_rest))
         self.world.count("partition paused", len(self.paused - before))
 
     def _state(self):
-        runtime = self.runtime
-        if runtime.shutdown.requested:
+        parts = self.parts
+        if parts.shutdown.requested:
             return WorkerState.DRAINING
-        if not runtime.has_slot:
-            return WorkerState.STANDBY if runtime.cluster.has_looked else WorkerState.STARTING
-        if runtime.cluster.in_trouble:
+        if not parts.orders.has_slot:
+            return WorkerState.STANDBY if parts.cluster.has_looked else WorkerState.STARTING
+        if parts.cluster.in_trouble:
             return WorkerState.WAITING
-        return WorkerState.RUNNING if runtime.assignments else WorkerState.JOINING
+        return WorkerState.RUNNING if parts.roster.assignments() else WorkerState.JOINING

@@ -1,20 +1,22 @@
 """The core with nothing around it. A test plays the source, the executors and the sink, and moves the time."""
 
+import itertools
 import math
 from random import Random
 
 from confluent_kafka import Message
 
-from kafkasup.worker.core.attempts import AttemptsTable
 from kafkasup.worker.core.backlog import Chunk
-from kafkasup.worker.core.branch import Branch
 from kafkasup.worker.core.breaker import draw_allowance
 from kafkasup.worker.core.core import Core
-from kafkasup.worker.core.ledger import Ledger
-from kafkasup.worker.core.partition import Owner, Partition
-from kafkasup.worker.core.policy import Outside, Policy, Route
+from kafkasup.worker.core.ledger import read_progress
+from kafkasup.worker.core.origin import Origin
+from kafkasup.worker.core.partition import Start
+from kafkasup.worker.core.policy import HandlerRules, Outside, Policy
 from kafkasup.worker.core.progress import Progress
 from kafkasup.worker.core.queue import Queue
+from kafkasup.worker.core.runs import Result
+from kafkasup.worker.core.totals import ConsumerTotals
 from tests.support.memory import Memory
 
 RECORD_BYTES = 10
@@ -22,16 +24,14 @@ RECORD_BYTES = 10
 
 class BareCore:
     def __init__(self, order="key", batch_size=None, *, handlers=1, is_shared=True, take_rate=None, **policy):
+        """`policy` may also have a handler's rules."""
         self.now, self.events = 100.0, []
+        self.queue, self.totals = Queue(is_shared=is_shared), ConsumerTotals()
+        self.journals, self.attempts_files, self._tokens = {}, {}, itertools.count(1)
         self._allowance = -math.inf, -math.inf
-        self.queue, self.owner = Queue(is_shared=is_shared), Owner()
-        options = {"attempts": 3, "retry_backoff": 1, "retry_backoff_max": 1, "may_give_up": True}
-        options |= {"free_retries": math.inf}
-        options = {name: policy.pop(name, value) for name, value in options.items()}
-        routes = [
-            Route(number=n, order=order, batch_size=batch_size, batch_wait=1.0, **options) for n in range(handlers)
-        ]
-        self.route = routes[0]
+        own = {"attempts": 3, "retry_backoff": 1, "retry_backoff_max": 1}
+        own |= {name: policy.pop(name) for name in list(policy) if name in HandlerRules.__slots__}
+        rules = HandlerRules(order=order, batch_size=batch_size, batch_wait=1.0, **own)
         outside = Outside(
             tell=self.events.append,
             random=Random(0),
@@ -39,7 +39,8 @@ class BareCore:
             take_allowance=lambda route, now: self.allows(now),
             take_rate=take_rate,
         )
-        self.core = Core(Policy(**policy), routes, outside)
+        self.core = Core(Policy(**policy), [rules] * handlers, outside)
+        self.handler = self.core.handlers[0]
 
     def allows(self, now):
         """The host's allowance."""
@@ -49,36 +50,29 @@ class BareCore:
 
     def choose(self, message):
         """Handlers take two offsets each, in turn."""
-        return message.offset() // 2 % len(self.core.routes)
+        return message.offset() // 2 % len(self.core.handlers)
 
     def open(self, position=0, *, confirms=True, **fields):
-        partition = Partition(
-            id=("orders", len(self.core.partitions)),
-            token=len(self.core.partitions) + 1,
-            topic_id=0,
-            owner=self.owner,
-            ledger=Ledger(Memory().grow, Progress(position)),
-            attempts=AttemptsTable(Memory().grow),
-            position=position,
-            branches=[Branch(route, self.queue) for route in self.core.routes],
-            choose=self.choose if self.core.routes[1:] else None,
-            **fields,
-        )
-        self.core.open(partition)
+        routes, token, journal, attempts = range(len(self.core.handlers)), next(self._tokens), Memory(), Memory()
+        origin, choose = Origin(("orders", token - 1), token), self.choose if routes[1:] else None
+        start = Start(origin, Progress(position), routes, journal.grow, attempts.grow, choose, **fields)
+        partition = self.core.open(start, dict.fromkeys(routes, self.queue), self.totals, is_paused=False)
+        self.journals[partition], self.attempts_files[partition] = journal, attempts
         if confirms:
-            self.core.committed(partition, self.core.checkpoint(partition))
+            self.commit(partition)
         return partition
 
-    def fetch(self, partition, keys):
+    def fetch(self, partition, keys, is_full=False):
         """Returns their offsets."""
         offsets = range(partition.position, partition.position + len(keys))
         messages = [Message(offset=offset, key=key) for offset, key in zip(offsets, keys, strict=True)]
-        self.core.admit(partition, Chunk(messages, list(keys), [RECORD_BYTES] * len(keys)), offsets.stop, self.now)
+        chunk = Chunk(messages, list(keys), [RECORD_BYTES] * len(keys)) if keys else None
+        self.core.admit(partition, chunk, offsets.stop, self.now, is_full=is_full)
         return offsets
 
     def take(self):
         """A moment later, so that what was turned away has asked again."""
-        if self.queue.resting:
+        if self.queue.rests_until < math.inf:
             self.now = max(self.now, min(self.queue.rests_until, self.now + 0.01))
         self.core.tick(self.queue, self.now)
         return self.core.take(self.queue, 0, self.now)
@@ -86,17 +80,31 @@ class BareCore:
     def run_whole(self, run, each_s=1.0, outputs=()):
         """Returns the offsets that it ran. The first job sends the `outputs`."""
         jobs = [run.unstarted.pop() for _ in range(len(run.unstarted))]
-        run.calls, run.took_s = len(jobs), each_s * len(jobs)
         if outputs:
-            jobs[0].outputs, run.is_sending = list(outputs), True
+            run.add_effects(jobs[0].offset, list(outputs))
         for job in jobs:
-            if job.batch is None and not run.is_sending:
+            if job.batch is None and not run.is_behind_effects:
                 run.words[job.cell] = 0
-        self.core.returned(run, self.now)
+        self.core.settle(run, Result(calls=len(jobs), took_s=each_s * len(jobs)), self.now)
         return [job.offset for job in jobs]
 
+    def fail_first(self, run, failure):
+        """Returns its offset."""
+        job = run.unstarted.pop()
+        self.core.settle(run, Result(failure), self.now)
+        return job.offset
+
+    def commit(self, partition):
+        self.core.confirm(partition, self.core.checkpoint(partition).commit)
+
     def progress(self, partition):
-        return self.core.checkpoint(partition).progress
+        return self.core.checkpoint(partition).commit.progress
+
+    def journalled(self, partition):
+        return read_progress(self.journals[partition].words.tolist()).trimmed()
+
+    def snapshot(self, partition):
+        return self.core.snapshot(partition, [], goes_on_sampling=False)
 
 
 def offsets_of(run):

@@ -15,10 +15,14 @@ def test_workers_share_one_allowance_which_thins_out(tmp_path):
 
 def test_a_thread_on_which_nothing_works_is_renewed_ever_more_rarely():
     streaks = Streaks()
-    renewals = [tick / 10 for tick in range(1000) if streaks.failed(0, tick / 10, is_new_record=True)]
-    assert renewals == [1, 3, 7, 15, 31, 61, 91]
+
+    def is_worn_by_a_failure(now):
+        streaks.failed(0, now, is_new_record=True)
+        return streaks.take_worn() == {0}
+
+    assert [tick / 10 for tick in range(1000) if is_worn_by_a_failure(tick / 10)] == [1, 3, 7, 15, 31, 61, 91]
     streaks.ended(0)
-    assert not any(streaks.failed(0, 100 + tick / 100, is_new_record=True) for tick in range(99))
+    assert not any(is_worn_by_a_failure(100 + tick / 100) for tick in range(99))
 
 
 def test_a_thread_that_fails_alone_is_suspect_until_it_is_renewed():

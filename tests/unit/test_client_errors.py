@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from kafkasup import DecodeError
-from kafkasup.worker.core.history import Fault
+from kafkasup.worker.core.failure import Fault
 from tests.support.faults import fault_of, raised_by
 from tests.support.stub_server import RESET, answering, http, refusing
 

@@ -2,20 +2,17 @@
 
 import pytest
 
+from kafkasup.shared.api.outputs import Output
 from kafkasup.worker.core.events import GivenUp
-from kafkasup.worker.core.history import Failure, Fault, History
-from kafkasup.worker.core.jobs import RUN_LIMIT_S
+from kafkasup.worker.core.failure import Failure, Fault
+from kafkasup.worker.core.history import History
 from kafkasup.worker.core.partition import State
 from kafkasup.worker.core.progress import Progress
+from kafkasup.worker.core.runs import RUN_LIMIT_S, Result
 from kafkasup.worker.core.suspects import Suspect
 from tests.support.bare_core import BareCore, offsets_of
 
 BAD_RECORD = Failure("DecodeError", "", fault=Fault.RECORD)
-
-
-def fail_first(bare, run, failure):
-    run.unstarted.pop()
-    bare.core.failed(run, failure, bare.now)
 
 
 def test_the_example_of_the_architecture_page():
@@ -23,13 +20,13 @@ def test_the_example_of_the_architecture_page():
     partition = bare.open(7, confirms=False)
     bare.fetch(partition, [b"ann", b"bob", b"ann", b"bob", b"cy"])
     assert bare.take() is None
-    bare.core.committed(partition, bare.core.checkpoint(partition))
+    bare.commit(partition)
     seven, eight, eleven = bare.take(), bare.take(), bare.take()
     assert (offsets_of(seven), offsets_of(eight), offsets_of(eleven), bare.take()) == ([7], [8], [11], None)
     bare.run_whole(seven)
     bare.run_whole(eleven)
     assert bare.run_whole(bare.take()) == [9]
-    fail_first(bare, eight, Failure("ValueError", ""))
+    bare.fail_first(eight, Failure("ValueError", ""))
     assert (bare.take(), bare.progress(partition)) == (None, Progress(12, (8, 10)))
     bare.now += 1
     assert [bare.run_whole(bare.take()) for _ in range(2)] == [[8], [10]]
@@ -54,7 +51,7 @@ def test_a_run_is_as_long_as_the_handler_gets_through_in_a_millisecond(each_s, l
 
 def test_a_run_that_blocks_holds_back_only_the_key_that_it_is_in():
     bare = BareCore()
-    bare.route.run_length = 5
+    bare.handler.run_length = 5
     bare.fetch(partition := bare.open(), [b"a", b"b", b"c", b"b", b"a"])
     blocked = bare.take()
     blocked.words[blocked.unstarted.pop().cell] = 0
@@ -68,9 +65,9 @@ def test_a_run_that_blocks_holds_back_only_the_key_that_it_is_in():
 def test_a_record_that_is_given_up_holds_its_key_until_the_broker_has_its_dead_letter():
     bare = BareCore()
     bare.fetch(partition := bare.open(), [b"a", b"a"])
-    fail_first(bare, bare.take(), BAD_RECORD)
+    bare.fail_first(bare.take(), BAD_RECORD)
     assert bare.take() is None
-    bare.now += bare.core.refused(bare.events[-1], bare.now)
+    bare.now += bare.core.letter_failed(bare.events[-1], bare.now)
     assert bare.take() is None
     assert [event.job.offset for event in bare.events if isinstance(event, GivenUp)] == [0, 0]
     assert (partition.running, bare.progress(partition).commit_point) == (1, 0)
@@ -81,9 +78,9 @@ def test_a_record_that_is_given_up_holds_its_key_until_the_broker_has_its_dead_l
 def test_nothing_starts_once_the_consumer_may_have_been_replaced():
     bare = BareCore()
     bare.fetch(bare.open(), [b"a"])
-    bare.core.trust(bare.owner, bare.now - 1)
+    bare.totals.trust(bare.now - 1)
     assert bare.take() is None
-    bare.core.trust(bare.owner, bare.now + 1)
+    bare.totals.trust(bare.now + 1)
     assert offsets_of(bare.take()) == [0]
 
 
@@ -91,16 +88,16 @@ def test_a_new_leader_epoch_stops_a_partition_until_a_commit_has_it():
     bare = BareCore()
     bare.fetch(partition := bare.open(epoch=3), [b"a"])
     bare.core.set_epoch(partition, 4)
-    assert (partition.state, bare.owner.confirming, bare.take()) == (State.CONFIRMING, 1, None)
-    bare.core.committed(partition, bare.core.checkpoint(partition))
-    assert (bare.owner.confirming, offsets_of(bare.take())) == (0, [0])
+    assert (partition.state, bare.totals.confirming, bare.take()) == (State.CONFIRMING, 1, None)
+    bare.commit(partition)
+    assert (bare.totals.confirming, offsets_of(bare.take())) == (0, [0])
 
 
 def test_a_suspect_waits_for_what_runs_and_then_runs_alone():
     bare = BareCore()
     bare.fetch(bare.open(), [b"a", b"b"])
     running = bare.take()
-    bare.fetch(bare.open(50, histories={50: History(Suspect(50, 1, 0, 2, 9), is_inherited=True)}), [b"c"])
+    bare.fetch(bare.open(50, histories={50: History(Suspect(50, 1, 0, 2, 9), Failure("Died", ""))}), [b"c"])
     bare.run_whole(bare.take())
     assert bare.take() is None
     bare.run_whole(running)
@@ -117,11 +114,11 @@ def test_a_batch_fills_for_its_wait_and_one_that_fails_is_tried_in_halves():
     bare.fetch(partition := bare.open(), [b"a"] * 4)
     assert bare.take() is None
     bare.now += 1
-    fail_first(bare, bare.take(), BAD_RECORD)
+    bare.fail_first(bare.take(), BAD_RECORD)
     left = bare.take()
     assert (left.jobs[0].offset, left.jobs[0].records, bare.take()) == (0, 2, None)
     bare.run_whole(left)
-    assert (bare.progress(partition), bare.run_whole(bare.take()), bare.owner.bytes) == (Progress(2), [2], 0)
+    assert (bare.progress(partition), bare.run_whole(bare.take()), bare.totals.bytes) == (Progress(2), [2], 0)
 
 
 def test_with_one_thread_records_keep_their_offset_order_whatever_their_keys():
@@ -136,31 +133,30 @@ def test_with_one_thread_records_keep_their_offset_order_whatever_their_keys():
 def begin_outage(bare):
     """Returns its partition."""
     bare.fetch(partition := bare.open(), [b"%d" % n for n in range(1000)])
-    while not bare.route.breaker.is_slowed:
+    while not bare.handler.breaker.is_slowed:
         bare.now += 0.1
-        fail_first(bare, bare.take(), Failure("ConnectionError", "", fault=Fault.SERVICE))
-        if len(partition.failing) >= 5:
+        bare.fail_first(bare.take(), Failure("ConnectionError", "", fault=Fault.SERVICE))
+        if len(bare.events) >= 5:
             bare.now += 1
-            bare.route.run_length = 200
+            bare.handler.run_length = 200
     return partition
 
 
 def test_records_that_wait_out_an_outage_keep_no_round_of_commits_open():
     partition = begin_outage(BareCore())
-    assert partition.branches[0].ready
+    assert partition.records > partition.backlog
     assert not partition.is_busy
 
 
 def test_successes_from_before_a_call_that_hung_do_not_end_an_outage():
     bare = BareCore()
-    bare.route.run_length = 10
+    bare.handler.run_length = 10
     bare.fetch(bare.open(), [b"a"] * 10)
     hung = bare.take()
     hung.unstarted.clear()
-    hung.calls = 9
     begin_outage(bare)
-    bare.core.failed(hung, Failure("TimeoutError", "", fault=Fault.SERVICE), bare.now)
-    assert bare.route.breaker.is_slowed
+    bare.core.settle(hung, Result(Failure("TimeoutError", "", fault=Fault.SERVICE), calls=9), bare.now)
+    assert bare.handler.breaker.is_slowed
 
 
 def test_a_refusal_by_the_hosts_rate_limit_is_not_asked_for_again_for_each_partition():
@@ -177,7 +173,7 @@ def test_a_bad_record_is_given_up_as_it_fails_even_in_a_hand_over():
     bare.fetch(partition := bare.open(), [b"ann"])
     run = bare.take()
     bare.core.close([partition])
-    fail_first(bare, run, BAD_RECORD)
+    bare.fail_first(run, BAD_RECORD)
     assert partition.running == 1
     bare.core.acknowledged(bare.events[-1], bare.now)
     assert (partition.running, bare.progress(partition)) == (0, Progress(1))
@@ -188,7 +184,24 @@ def test_only_a_failure_of_unknown_cause_asks_for_a_new_process(is_certain):
     bare = BareCore(attempts=100)
     bare.fetch(bare.open(), [b"a"])
     for _ in range(3):
-        (run := bare.take()).unstarted.pop()
-        bare.core.failed(run, Failure("Down", "", fault=Fault.SERVICE, is_certain=is_certain), bare.now)
+        bare.fail_first(bare.take(), Failure("Down", "", fault=Fault.SERVICE, is_certain=is_certain))
         bare.now += 1
     assert bare.core.failing_s == (0 if is_certain else 2)
+
+
+def test_asking_for_a_checkpoint_changes_nothing():
+    def play(asks):
+        bare = BareCore(is_transactional=True)
+        bare.fetch(partition := bare.open(), [b"a", b"b", b"a", b"c"])
+        seen = []
+        while run := bare.take():
+            for _ in range(asks):
+                bare.core.checkpoint(partition, 0)
+            if len(seen) == 1:
+                bare.fail_first(run, Failure("ValueError", ""))
+            else:
+                bare.run_whole(run, outputs=[Output("out", b"", None, 10)])
+            seen.append((bare.core.checkpoint(partition).commit, bare.journals[partition].words.tolist()))
+        return seen
+
+    assert play(asks=0) == play(asks=3) != []

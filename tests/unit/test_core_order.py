@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from kafkasup.worker.core.history import Failure
-from kafkasup.worker.core.jobs import RUN_LIMIT_S, Run
-from kafkasup.worker.core.ledger import read_progress
+from kafkasup.worker.core.failure import Failure
 from kafkasup.worker.core.partition import State
+from kafkasup.worker.core.runs import RUN_LIMIT_S, Result
 from tests.support.bare_core import RECORD_BYTES, BareCore
 
 WHICH, PICK = st.integers(0, 2), st.integers(0, 99)
@@ -41,10 +40,10 @@ class AgainstTheModel(RuleBasedStateMachine):
     @rule(length=st.sampled_from([1, 1, 2, 3, 6]), width=st.sampled_from([1, 4]))
     def take(self, length, width):
         self.bare.queue.width = width
-        for route in self.core.routes:
-            route.run_length = length
+        for handler in self.core.handlers:
+            handler.run_length = length
         if (run := self.bare.take()) is not None:
-            assert run.partition.state is State.ACTIVE
+            assert self._of(run).state is State.ACTIVE
             self.wide_runs.append(run) if run.is_wide else self.threads.append(Thread(run))
         elif not (self.threads or self._offered()):
             assert not [each for each in self.partitions if each.state is State.ACTIVE and self._may_start(each)]
@@ -54,9 +53,9 @@ class AgainstTheModel(RuleBasedStateMachine):
     def start_a_task(self, pick):
         wide = (offered := self._offered())[pick % len(offered)]
         job = wide.unstarted.pop()
-        assert wide.partition.state is State.ACTIVE
-        assert job.offset in self._may_start(wide.partition)
-        self.threads.append(Thread(Run(wide.partition, wide.branch, 0, self.bare.now, [job], [], wide.words), job))
+        assert self._of(wide).state is State.ACTIVE
+        assert job.offset in self._may_start(self._of(wide))
+        self.threads.append(Thread(wide.part([job], self.bare.now), job))
 
     @precondition(lambda self: self.threads)
     @rule(pick=PICK, outcome=st.sampled_from(["goes on", "goes on", "goes on", "stops", "fails"]))
@@ -65,20 +64,20 @@ class AgainstTheModel(RuleBasedStateMachine):
         run, job, now = thread.run, thread.job, self.bare.now
         if job is not None and outcome == "fails":
             self.threads.remove(thread)
-            self.not_before[run.partition, job.offset] = now + 0.8
-            self.core.failed(run, Failure("ValueError", ""), now)
+            self.not_before[self._of(run), job.offset] = now + 0.8
+            self.core.settle(run, Result(Failure("ValueError", "")), now)
             return
         if job is not None:
             run.words[job.cell], thread.job = 0, None
-            del self.unfinished[run.partition][job.offset]
+            del self.unfinished[self._of(run)][job.offset]
         if run.unstarted and (job is None or outcome == "goes on"):
             job = run.unstarted.pop()
-            assert run.branch.route.number == self.bare.choose(job.message)
-            assert job.offset in self._may_start(run.partition)
+            assert run.route == self.bare.choose(job.message)
+            assert job.offset in self._may_start(self._of(run))
             thread.job = job
         else:
             self.threads.remove(thread)
-            self.core.returned(run, now)
+            self.core.settle(run, Result(), now)
 
     @rule(seconds=st.sampled_from([2 * RUN_LIMIT_S, 1.01]))
     def wait(self, seconds):
@@ -100,24 +99,28 @@ class AgainstTheModel(RuleBasedStateMachine):
     @invariant()
     def no_journal_and_no_commit_skips_a_record_or_forgets_one(self):
         for partition, lanes in self.unfinished.items():
-            for progress in (self.bare.progress(partition), read_progress(partition.ledger.words.tolist())):
+            for progress in (self.bare.progress(partition), self.bare.journalled(partition)):
                 assert [at for at in range(partition.position) if not progress.is_finished(at)] == list(lanes)
 
     @invariant()
     def the_totals_add_up(self):
         for partition in self.unfinished:
-            out = [thread.run for thread in self.threads] + [run for run in self.wide_runs for _ in run.unstarted]
-            assert partition.running == sum(run.partition is partition for run in out)
+            out = [thread.run for thread in self.threads for _ in thread.run.jobs]
+            out += [run for run in self.wide_runs for _ in run.unstarted]
+            assert partition.running == sum(self._of(run) is partition for run in out)
         if not self.threads:
             records = sum(len(self.unfinished[each]) for each in self.partitions)
-            assert (self.bare.owner.records, self.bare.owner.bytes) == (records, RECORD_BYTES * records)
+            assert (self.bare.totals.records, self.bare.totals.bytes) == (records, RECORD_BYTES * records)
+
+    def _of(self, run):
+        return next(each for each in self.unfinished if each.origin == run.origin)
 
     def _offered(self):
         return [run for run in self.wide_runs if run.unstarted]
 
     def _may_start(self, partition):
         lanes = self.unfinished[partition]
-        running = [thread.job.offset for thread in self.threads if thread.job and thread.run.partition is partition]
+        running = [thread.job.offset for thread in self.threads if thread.job and self._of(thread.run) is partition]
         return [
             offset
             for offset, lane in lanes.items()

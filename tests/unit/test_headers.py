@@ -79,7 +79,7 @@ def test_a_stored_offset_moves_past_every_handlers_records_and_those_of_none(tmp
 
 def test_a_handler_in_an_outage_holds_back_only_its_own_keys():
     bare = BareCore(handlers=2)
-    bare.core.routes[0].breaker.is_slowed, bare.core.routes[0].breaker.next_permit = True, bare.now + 60
+    bare.core.handlers[0].breaker.is_slowed, bare.core.handlers[0].breaker.next_permit = True, bare.now + 60
     bare.fetch(bare.open(), [b"a", b"b", b"a", b"c"])
     assert offsets_of(bare.take()) == [3]
     assert bare.take() is None

@@ -135,7 +135,8 @@ def test_the_table_of_attempts_has_the_latest_of_each_unfinished_record():
     table = AttemptsTable(memory.grow, [Attempts(n, 1, 5) for n in range(400)])
     table.note(Attempts(399, 2, 9))
     left = [Attempts(398, 1, 5), Attempts(399, 2, 9)]
-    assert table.unfinished(Progress(398)) == sorted(read_attempts(memory.words)) == left
+    table.forget_finished(Progress(398))
+    assert list(table.all()) == sorted(read_attempts(memory.words)) == left
     size = len(memory.words)
     for n in range(400, 700):
         table.note(Attempts(n, 1, 5))

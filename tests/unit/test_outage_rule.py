@@ -10,8 +10,9 @@ from kafkasup import Retry
 from kafkasup.shared.api.codec import RegistryError
 from kafkasup.worker.app.errors import failure_of
 from kafkasup.worker.core.attempts import read_attempts
-from kafkasup.worker.core.events import GivenUp, Outage
-from kafkasup.worker.core.history import Failure, Fault
+from kafkasup.worker.core.events import GivenUp
+from kafkasup.worker.core.failure import Failure, Fault
+from kafkasup.worker.core.handler_state import Outage
 from kafkasup.worker.core.metadata import decode, encode
 from tests.support.bare_core import BareCore
 
@@ -23,8 +24,7 @@ class Traffic:
     """`fails(offset, seconds since the start)` says whether a call does."""
 
     def __init__(self, failure, fails, order="key", keys=10**9, **options):
-        self.bare = BareCore(order, **{"retry_backoff": 0.1, "retry_backoff_max": 30} | options)
-        self.bare.route.longest_run = 1
+        self.bare = BareCore(order, **{"retry_backoff": 0.1, "retry_backoff_max": 30, "longest_run": 1} | options)
         self.partition, self.began = self.bare.open(), self.bare.now
         self.failure, self.fails, self.keys = failure, fails, keys
         self.calls, self.letters, self.outages = Counter(), {}, []
@@ -56,8 +56,7 @@ class Traffic:
         self.bare.now += 1e-6
         self.calls[offset := run.jobs[0].offset] += 1
         if self.fails(offset, self.age_s):
-            run.unstarted.pop()
-            self.bare.core.failed(run, self.failure, self.bare.now)
+            self.bare.fail_first(run, self.failure)
         else:
             self.bare.run_whole(run, each_s=0.01)
 
@@ -92,8 +91,8 @@ def test_a_transient_error_is_given_up_after_an_hour_in_which_others_succeed(per
 
 def test_the_hour_and_the_attempts_that_did_not_count_outlive_the_process():
     traffic = Traffic(TRANSIENT, lambda offset, age_s: offset == 0).run(HOUR_S / 2, per_s=0.2, step_s=5)
-    (committed,) = decode(0, encode(traffic.bare.core.checkpoint(traffic.partition))).attempts
-    assert read_attempts(traffic.partition.attempts._words) == [committed]
+    (committed,) = decode(0, encode(traffic.bare.core.checkpoint(traffic.partition).commit)).attempts
+    assert read_attempts(traffic.bare.attempts_files[traffic.partition].words) == [committed]
     assert committed.failed == committed.excused == traffic.calls[0]
     assert HOUR_S / 2 - 60 < committed.alone_s <= HOUR_S / 2
 

@@ -4,7 +4,6 @@ import pytest
 
 from kafkasup.shared.api.outputs import Output
 from kafkasup.worker.core.history import History
-from kafkasup.worker.core.ledger import read_progress
 from kafkasup.worker.core.partition import State
 from kafkasup.worker.core.progress import Progress
 from kafkasup.worker.core.suspects import Suspect
@@ -13,13 +12,8 @@ from tests.support.bare_core import RECORD_BYTES, BareCore, offsets_of
 
 def send(bare, size=100):
     """Runs the next record, which sends one output."""
-    bare.route.longest_run = 1
-    bare.run_whole(bare.take(), 0, [output := Output("out", b"", None, size)])
+    bare.run_whole(bare.take(), outputs=[output := Output("out", b"", None, size)])
     return output
-
-
-def journalled(partition):
-    return read_progress(partition.ledger.words.tolist()).trimmed()
 
 
 def collect(bare):
@@ -34,11 +28,11 @@ def test_a_lane_goes_on_but_nothing_of_it_is_finished_ahead_of_an_unconfirmed_ou
     first = collect(bare)
     assert bare.run_whole(bare.take()) == [1]
     send(bare)
-    assert journalled(partition) == bare.progress(partition) == Progress(0)
+    assert bare.journalled(partition) == bare.progress(partition) == Progress(0)
     bare.core.delivered(first)
-    assert journalled(partition) == bare.progress(partition) == Progress(2)
+    assert bare.journalled(partition) == bare.progress(partition) == Progress(2)
     bare.core.delivered(collect(bare))
-    assert (journalled(partition), bare.owner.records, bare.owner.bytes) == (Progress(3), 0, 0)
+    assert (bare.journalled(partition), bare.totals.records, bare.totals.bytes) == (Progress(3), 0, 0)
 
 
 def test_a_transaction_has_the_outputs_of_just_those_records_that_its_commit_calls_finished():
@@ -46,13 +40,14 @@ def test_a_transaction_has_the_outputs_of_just_those_records_that_its_commit_cal
     partition = bare.open()
     bare.fetch(partition, [b"a", b"b", b"c"])
     slow, covered = bare.take(), send(bare)
-    assert bare.progress(partition) == Progress(2, (0,))
+    commit, returned = bare.core.checkpoint(partition)
+    assert commit.progress == Progress(2, (0,))
     send(bare)
-    collected = bare.core.collect_covered([partition])
+    collected = {partition: returned}
     assert [each.outputs for each in collected[partition]] == [[covered]]
-    assert journalled(partition) == Progress(0)
+    assert bare.journalled(partition) == Progress(0)
     bare.core.delivered(collected)
-    assert (journalled(partition), offsets_of(slow)) == (Progress(2, (0,)), [0])
+    assert (bare.journalled(partition), offsets_of(slow)) == (Progress(2, (0,)), [0])
 
 
 def test_a_suspect_stays_one_until_the_transaction_that_finishes_it_is_committed():
@@ -60,9 +55,9 @@ def test_a_suspect_stays_one_until_the_transaction_that_finishes_it_is_committed
     partition = bare.open(histories={0: History(suspect)})
     bare.fetch(partition, [b"a"])
     send(bare)
-    assert bare.core.checkpoint(partition).suspects == ()
-    bare.core.abandon([partition])
-    assert bare.core.checkpoint(partition).suspects == (suspect,)
+    assert bare.core.checkpoint(partition).commit.suspects == ()
+    bare.core.close([partition], abandons=True)
+    assert bare.core.checkpoint(partition).commit.suspects == (suspect,)
 
 
 def test_outputs_count_in_the_budget_and_hold_handlers_back_by_size_and_by_age():
@@ -70,7 +65,7 @@ def test_outputs_count_in_the_budget_and_hold_handlers_back_by_size_and_by_age()
     partition = bare.open()
     bare.fetch(partition, [b"k"] * 4)
     send(bare, 10_000)
-    assert (bare.take(), bare.owner.bytes > 10_000 + 4 * RECORD_BYTES) == (None, True)
+    assert (bare.take(), bare.totals.bytes > 10_000 + 4 * RECORD_BYTES) == (None, True)
     bare.core.delivered(collect(bare))
     send(bare)
     bare.now += 1.1
@@ -84,20 +79,20 @@ def test_a_refusal_keeps_what_returned_before_it_and_drops_all_that_returns_afte
     partition = bare.open()
     bare.fetch(partition, [b"k"] * 4)
     before, refused, _, late = send(bare), send(bare), send(bare), bare.take()
-    bare.core.rewind(partition, {refused})
+    bare.core.refuse(partition, {refused})
     bare.run_whole(late)
     assert [each.outputs for each in collect(bare)[partition]] == [[before]]
     bare.core.delivered(collect(bare))
-    assert (partition.state, journalled(partition)) == (State.REFUSED, Progress(1))
-    assert [offset for offset, history in partition.histories.items() if history.sends_alone] == [1]
+    assert (partition.state, bare.journalled(partition)) == (State.REFUSED, Progress(1))
+    assert partition.refused_offsets == [1]
 
 
 def test_no_batch_is_journalled_past_outputs_that_were_abandoned():
     bare = BareCore("partition", batch_size=1)
     bare.fetch(partition := bare.open(), [b"k"] * 3)
     send(bare)
-    bare.core.abandon([partition])
-    assert (bare.take(), journalled(partition)) == (None, Progress(0))
+    bare.core.close([partition], abandons=True)
+    assert (bare.take(), bare.journalled(partition)) == (None, Progress(0))
 
 
 @pytest.mark.parametrize("is_draining", [False, True])
@@ -107,12 +102,12 @@ def test_a_process_that_may_have_been_replaced_writes_nothing_until_a_commit_sho
     bare.fetch(partition, [b"k"])
     send(bare)
     bare.core.close([partition] * is_draining)
-    bare.core.trust(bare.owner, bare.now - 1)
+    bare.totals.trust(bare.now - 1)
     assert bare.core.collect(bare.now) == ({}, True)
-    bare.core.committed(partition, None)
-    bare.core.trust(bare.owner, bare.now + 1)
+    bare.core.confirm(partition, None)
+    bare.totals.trust(bare.now + 1)
     assert bare.core.collect(bare.now) == ({}, True)
-    bare.core.committed(partition, bare.core.checkpoint(partition))
+    bare.commit(partition)
     assert list(collect(bare)) == [partition]
 
 
@@ -122,12 +117,12 @@ def test_a_transaction_takes_the_oldest_outputs_that_it_has_room_for():
     bare.fetch(partition, [b"k"] * 3)
     for _ in range(3):
         send(bare, 10_000)
-    assert [bare.core.checkpoint(partition, room).progress.frontier for room in (0, 1, 30_000)] == [0, 1, 2]
-    assert len(bare.core.collect_covered([partition])[partition]) == 2
+    assert [bare.core.checkpoint(partition, room).commit.progress.frontier for room in (0, 1, 30_000)] == [0, 1, 2]
+    assert len(bare.core.checkpoint(partition, 30_000).returned) == 2
 
 
 def test_a_batch_that_was_running_at_a_death_still_sends_alone_after_a_refusal():
     bare = BareCore("partition", batch_size=4)
-    partition = bare.open(histories={0: History(Suspect(0, 1, 0, 0, 9, span=4), sends_alone=True)})
+    partition = bare.open(histories={0: History(Suspect(0, 1, 0, 0, 9, span=4)).send_alone()})
     bare.fetch(partition, [b"k"] * 4)
     assert bare.take().jobs[0].history.sends_alone

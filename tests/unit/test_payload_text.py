@@ -20,7 +20,7 @@ from kafkasup.shared.api.codec import Codec
 from kafkasup.testing import run
 from kafkasup.worker.app.errors import apps_trace, failure_of
 from kafkasup.worker.app.fault import whose_fault
-from kafkasup.worker.core.history import Fault
+from kafkasup.worker.core.failure import Fault
 
 SECRET = "s4111111111111111"
 

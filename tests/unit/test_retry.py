@@ -7,18 +7,15 @@ import pytest
 from kafkasup import App, Record, Retry
 from kafkasup.testing import run
 from kafkasup.worker.app.errors import failure_of
-from kafkasup.worker.core.core import Cap
 from kafkasup.worker.core.events import GivenUp
-from kafkasup.worker.core.history import Fault
+from kafkasup.worker.core.failure import Fault
 from kafkasup.worker.core.metadata import decode, encode
+from kafkasup.worker.core.snapshot import Cap
 from tests.support.bare_core import BareCore, offsets_of
 
 
 def fail_next(bare, error, fault=Fault.UNKNOWN):
-    taken = bare.take()
-    taken.unstarted.pop()
-    bare.core.failed(taken, failure_of(error, fault), bare.now)
-    return taken.jobs[0].offset
+    bare.fail_first(bare.take(), failure_of(error, fault))
 
 
 def given_up(bare):
@@ -74,9 +71,9 @@ def test_thousands_wait_with_no_breaker_no_renewal_and_no_early_start():
     for _ in range(5000):
         fail_next(bare, Retry(after=600))
         bare.now += 0.001
-    assert not (bare.route.breaker.is_outage or bare.route.breaker.failing_s or bare.core.take_worn())
-    bare.core.sweep(partition, [], bare.now)
-    assert bare.core.glance(partition, [], goes_on_sampling=False).last_failed is None
+    assert not (bare.handler.breaker.is_outage or bare.handler.breaker.failing_s or bare.core.take_worn())
+    bare.core.skip_failing(partition, [], bare.now)
+    assert bare.snapshot(partition).last_failed is None
     bare.fetch(partition, [b"0", b"fresh"])
     assert bare.run_whole(bare.take()) == [5001]
     bare.now = 699.99
@@ -90,7 +87,7 @@ def test_a_commit_tells_a_wait_that_was_asked_for_from_a_back_off():
     bare.fetch(partition := bare.open(), [b"a", b"b"])
     fail_next(bare, Retry(after=600))
     fail_next(bare, ValueError())
-    first, second = decode(0, encode(bare.core.checkpoint(partition))).attempts
+    first, second = decode(0, encode(bare.core.checkpoint(partition).commit)).attempts
     assert (first, second.was_asked_for, second.failed) == ((0, 1, 700_000, True, 1, 0), False, 1)
 
 
@@ -158,12 +155,11 @@ def test_operators_are_shown_which_cap_stops_a_partition(count, cap):
     bare = BareCore()
     bare.fetch(partition := bare.open(), [b"%d" % n for n in range(count)])
     fail_next(bare, Retry(after=600))
-    assert bare.core.glance(partition, [], goes_on_sampling=False).cap is None
+    assert bare.snapshot(partition).cap is None
     while taken := bare.take():
-        taken.unstarted.pop()
-        bare.core.failed(taken, failure_of(Retry(after=600)), bare.now)
-    bare.core.set_full(partition, cap is Cap.BUFFER)
-    assert bare.core.glance(partition, [], goes_on_sampling=False).cap is cap
+        bare.fail_first(taken, failure_of(Retry(after=600)))
+    bare.fetch(partition, [], is_full=cap is Cap.BUFFER)
+    assert bare.snapshot(partition).cap is cap
 
 
 @pytest.mark.parametrize(

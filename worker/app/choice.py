@@ -23,19 +23,19 @@ NO_HANDLER = Handler(function=UserFunction(_refuse, "(no handler)", False, False
 """It gets the rest if the app has nobody for that, so that no record goes unnoticed."""
 
 
-def chooser(handlers: list[Handler]) -> Callable[[Any], int]:
-    """Gives the place of the first that takes a message. The last takes all. Of a repeated header the last counts."""
-    conditions = list(enumerate(tuple(each.header.items()) for each in handlers[:-1]))
+def chooser(handlers: dict[int, Handler]) -> Callable[[Any], int]:
+    """Gives the route of the first that takes a message. The last takes all. Of a repeated header the last counts."""
+    *conditions, (last, _) = [(route, tuple(each.header.items())) for route, each in handlers.items()]
 
     def choose(message: Any) -> int:
         headers = dict(message.headers() or ())
-        for place, wanted in conditions:
+        for route, wanted in conditions:
             for name, values in wanted:
                 if headers.get(name) not in values:
                     break
             else:
-                return place
-        return len(conditions)
+                return route
+        return last
 
     return choose
 

@@ -14,12 +14,16 @@ from kafkasup.shared.api.retry import Retry, seconds_of
 from kafkasup.shared.ipc.deaths import TIMED_OUT, name_of
 from kafkasup.shared.logs import logger
 from kafkasup.worker.app.fault import with_causes
-from kafkasup.worker.core.history import Failure, Fault
+from kafkasup.worker.core.failure import Failure, Fault
 
 _MESSAGE_CHARS = 1000
 _TRACE_CHARS = 4000
 _EACH_SECOND = 10
 TIMEOUT_TEXT = "The handler timed out: it ran for longer than handler_timeout, or its own timeout."
+
+
+class HandlerTimeout(Exception):
+    __module__ = "kafkasup"  # As dead letters name it.
 
 
 class Unwritable(SendError):

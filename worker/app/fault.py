@@ -7,7 +7,7 @@ from kafkasup.shared.api.decoding import DecodeError
 from kafkasup.shared.api.functions import Handler
 from kafkasup.shared.api.outputs import Cause, SendError
 from kafkasup.worker.app.transient import http_status, transient_class
-from kafkasup.worker.core.history import Fault
+from kafkasup.worker.core.failure import Fault
 
 _SAY_NOTHING = Exception, BaseException, DecodeError
 """In no_retry these cover an outage too, which cannot be what the app meant."""

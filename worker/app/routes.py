@@ -1,7 +1,7 @@
 """Which topics a worker reads, and which handlers get each. Pure."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from kafkasup.shared.api.functions import Handler
@@ -88,8 +88,10 @@ class Routes(Subscription):
         return routes
 
     def route_of(self, message: Any) -> int:
-        routes = self[message.topic()]
-        return routes[chooser([self.handlers[route] for route in routes])(message)]
+        return self.chooser_of(message.topic())(message)
+
+    def chooser_of(self, topic: str) -> Callable[[Any], int]:
+        return chooser({route: self.handlers[route] for route in self[topic]})
 
     def has_pattern(self, route: int) -> bool:
         return any(map(is_pattern, self._terms_of(route)))

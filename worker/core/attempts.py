@@ -70,9 +70,10 @@ class AttemptsTable:
         self._words[row] = attempts.offset + 1
         self._rows[attempts.offset] = row, attempts
 
-    def unfinished(self, progress: Progress) -> list[Attempts]:
-        """Frees the rows of the others."""
+    def all(self) -> tuple[Attempts, ...]:
+        return tuple(attempts for _, attempts in self._rows.values())
+
+    def forget_finished(self, progress: Progress) -> None:
         for offset in list(filter(progress.is_finished, self._rows)):
             self._free.append(row := self._rows.pop(offset)[0])
             self._words[row] = 0
-        return [attempts for _, attempts in self._rows.values()]

@@ -1,76 +1,74 @@
 """Runs of another worker's partitions. An executor takes one, like any other, when it has nothing of its own."""
 
-import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from kafkasup.worker.core.history import Failure, Fault
-from kafkasup.worker.core.jobs import Job, Run
+from msgspec.structs import replace
+
+from kafkasup.worker.core.failure import Failure, Fault
+from kafkasup.worker.core.handler_state import HandlerState
 from kafkasup.worker.core.policy import Outside
 from kafkasup.worker.core.queue import Queue
+from kafkasup.worker.core.runs import Effects, Result, Run
 from kafkasup.worker.core.scheduler import Scheduler
-from kafkasup.worker.core.triage import Triage
+from kafkasup.worker.core.throttle import Throttle
 
 
-class Shortened(NamedTuple):
-    """The loan now has only the last of `started`. Those before it have succeeded."""
+class Answered(NamedTuple):
+    """For the loan's owner. With no result the last job that was started still runs, and another answer follows."""
 
     run: Run
-    started: list[Job]
-
-
-class HandedBack(NamedTuple):
-    run: Run
-    started: list[Job]
-    outcome: object
-    """Of the last of those."""
+    started: int
+    effects: dict[int, Effects]
+    """Of those that have succeeded."""
+    result: Result | None
     at: float
 
 
 class Borrowing:
-    def __init__(self, outside: Outside, scheduler: Scheduler, triage: Triage) -> None:
-        self._tell = outside.tell
-        self._scheduler = scheduler
-        self._triage = triage
-        self.runs: dict[Run, bool] = {}
-        """With whether an executor has taken it."""
+    def __init__(self, handlers: Sequence[HandlerState], scheduler: Scheduler, throttle: Throttle, outside: Outside):
+        self._handlers, self._scheduler, self._throttle, self._tell = handlers, scheduler, throttle, outside.tell
+        self._waiting: dict[Run, Queue] = {}
+        self.taken: dict[Run, None] = {}
 
-    def add(self, run: Run) -> None:
-        self.runs[run] = False
-        run.branch.queue.borrowed.append(run)
+    def add(self, queue: Queue, run: Run) -> None:
+        self._waiting[run] = queue
+        queue.add_borrowed(run)
 
     def take(self, queue: Queue, thread: int, now: float) -> Run | None:
         while queue.borrowed:
-            run = queue.borrowed.popleft()
-            if (left_s := run.since + run.limit_s - now) < 0 or not self._scheduler.is_calm(now):
-                self.hand_back(run, None, now)
+            self._waiting.pop(run := queue.borrowed[0]).remove_borrowed(run)
+            if (left_s := run.since + run.limit_s - now) < 0 or not self._throttle.is_calm(now):
+                self._answer(run, 0, Result(), now)
                 continue
-            run.thread, run.since, run.limit_s, self.runs[run] = thread, now, left_s, True
-            self._scheduler.runs_out += 1
+            self.taken[run := replace(run, thread=thread, since=now, limit_s=left_s)] = None
+            self._scheduler.count_out(1)
             return run
         return None
 
-    def hand_back(self, run: Run, outcome: object, now: float) -> None:
+    def hand_back(self, run: Run, result: Result, now: float) -> None:
         """Its owner judges a failure. Here that only counts against the thread, whose connection may have died."""
-        self._scheduler.runs_out -= self.runs.pop(run)
-        streaks = run.branch.route.streaks
-        if run.calls:
+        del self.taken[run]
+        self._scheduler.count_out(-1)
+        streaks, outcome = self._handlers[run.route].streaks, result.outcome
+        if result.calls:
             streaks.ended(run.thread)
-        is_fault = isinstance(outcome, Failure) and outcome.fault in (Fault.SERVICE, Fault.UNKNOWN)
-        if is_fault and streaks.failed(run.thread, now, is_new_record=True):
-            self._triage.worn.add(run.thread)
-        self._tell(HandedBack(run, run.jobs[: len(run.jobs) - len(run.unstarted)], outcome, now))
+        if isinstance(outcome, Failure) and outcome.fault in (Fault.SERVICE, Fault.UNKNOWN):
+            streaks.failed(run.thread, now, is_new_record=True)
+        self._answer(run, run.started, result, now)
 
-    def give_up(self, is_meant: Callable[[Run], bool], now: float) -> None:
-        """Start no more jobs of these runs. A thread may be taking the next just now."""
-        for run in list(filter(is_meant, self.runs)):
-            if not self.runs[run]:
-                run.branch.queue.borrowed.remove(run)
-                self.hand_back(run, None, now)
-            elif len(run.jobs) > 1 or run.unstarted:
-                started = run.jobs.copy()
-                with contextlib.suppress(IndexError):
-                    while run.unstarted.pop(0):
-                        started.pop()
-                run.jobs = started[-1:]
-                self._tell(Shortened(run, started))
+    def give_back(self, is_meant: Callable[[Run], bool], now: float) -> None:
+        """Start no more jobs of these runs."""
+        for run in list(filter(is_meant, self._waiting)):
+            self._waiting.pop(run).remove_borrowed(run)
+            self._answer(run, 0, Result(), now)
+        for run in filter(is_meant, self.taken):
+            if len(run.jobs) > 1 or run.unstarted:
+                started = len(run.jobs) - len(run.recall())
+                self._answer(run, started, None, now)
+                run.shorten(started)
+
+    def _answer(self, run: Run, started: int, result: Result | None, now: float) -> None:
+        known, ended = run.effects or {}, run.jobs[: started if result else max(started - 1, 0)]
+        effects = {job.offset: known[job.offset] for job in ended if job.offset in known}
+        self._tell(Answered(run, started, effects, result, now))

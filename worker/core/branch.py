@@ -1,32 +1,29 @@
 """One handler's share of one partition. A topic has several handlers if they are chosen by header."""
 
+import heapq
 from collections import deque
-from dataclasses import dataclass, field
 from itertools import islice
-from typing import TYPE_CHECKING
 
+from kafkasup.worker.core.handler_state import HandlerState
 from kafkasup.worker.core.jobs import Job
-from kafkasup.worker.core.policy import Route
-
-if TYPE_CHECKING:
-    from kafkasup.worker.core.queue import Queue
 
 
-@dataclass(eq=False, slots=True)
 class Branch:
     """The branches of a partition share its lanes, so a key keeps its order across handlers.
 
     Each takes its own turns, so a handler that is slow or failing holds back only the keys that it has.
     """
 
-    route: Route
-    queue: "Queue"
-    ready: deque[list[Job]] = field(default_factory=deque)
-    """Groups of jobs that hold their lanes."""
-    ready_jobs: int = 0
-    held: list[tuple[float, int, Job]] = field(default_factory=list)
-    """A heap of jobs that have failed `attempts` times and may be good, by when each is due and its offset."""
-    has_turn: bool = False
+    __slots__ = "handler", "held", "is_shared", "ready", "ready_jobs"
+
+    def __init__(self, handler: HandlerState, *, is_shared: bool) -> None:
+        self.handler, self.is_shared = handler, is_shared
+        """By several threads or tasks. With only one, records keep their offset order for as long as none fails."""
+        self.ready: deque[list[Job]] = deque()
+        """Groups of jobs that hold their lanes."""
+        self.ready_jobs = 0
+        self.held: list[tuple[float, int, Job]] = []
+        """A heap, by when each is due and its offset. See `History`."""
 
     def make_ready(self, group: list[Job], *, is_urgent: bool = False) -> None:
         if is_urgent:
@@ -56,6 +53,12 @@ class Branch:
             ready.popleft()
         self.ready_jobs -= len(jobs)
         return jobs
+
+    def hold(self, job: Job, due: float) -> None:
+        heapq.heappush(self.held, (due, job.offset, job))
+
+    def release_first_held(self) -> None:
+        heapq.heappop(self.held)
 
     def clear(self) -> None:
         self.ready.clear()

@@ -5,8 +5,7 @@ handler may return early without calling it.
 """
 
 import math
-
-from kafkasup.worker.core.history import History
+from collections.abc import Hashable
 
 _MANY = 5
 """Records that are failing at once."""
@@ -28,16 +27,15 @@ class Breaker:
         self.last_success_began = self.recovered_at = -math.inf
         """The second is when an outage last ended because a failing record succeeded."""
         self.next_permit = self._next_probe = 0.0
-        self._failing: set[History] = set()
+        self._failing: set[Hashable] = set()
         self._credit = 0.0
         """How many failing records the successes since outweigh."""
         self._failing_since = self._silent_since = self._many_since = math.inf
 
-    def failed(self, history: History, now: float) -> None:
-        if not (is_retry := history in self._failing):
-            self._failing.add(history)
-            history.first_failed_at = now
-        history.last_failed_at = now
+    def failed(self, record: Hashable, now: float) -> bool:
+        """Returns whether it was not failing yet."""
+        is_retry = record in self._failing
+        self._failing.add(record)
         self._failing_since, self._silent_since = min(self._failing_since, now), min(self._silent_since, now)
         self.failing_s = now - self._failing_since
         if len(self._failing) >= _MANY:
@@ -45,15 +43,16 @@ class Breaker:
         if is_retry and now >= self._many_since + _OUTAGE_AFTER_S:
             self.is_slowed = now >= self._silent_since + _OUTAGE_AFTER_S
             self.is_outage = self.is_slowed or len(self._failing) > self._credit
+        return not is_retry
 
-    def succeeded(self, began: float, count: int, history: History | None, now: float) -> None:
-        """The `history` is that of a record which has failed before."""
+    def succeeded(self, began: float, count: int, record: Hashable, now: float) -> None:
+        """The `record` is None unless it may have failed before."""
         if began > self.last_success_began:
             self.last_success_began = began
         if not self._failing and self._credit >= _SPARE_CREDIT and self._failing_since == math.inf:
             return
-        if history in self._failing:
-            self._failing.remove(history)
+        if record in self._failing:
+            self._failing.remove(record)
             self.recovered_at = now if self.is_outage else self.recovered_at
             self._many_since, self.is_outage = math.inf, False
         self._credit = min(self._credit + count * _RARE, len(self._failing) + _SPARE_CREDIT)
@@ -62,25 +61,19 @@ class Breaker:
         if not self.is_outage:
             self._failing_since, self.failing_s = math.inf, 0.0
 
-    def forget(self, history: History) -> None:
+    def forget(self, record: Hashable) -> None:
         """For a record that no longer counts as failing, though it has not succeeded."""
-        self._failing.discard(history)
+        self._failing.discard(record)
         self._credit = min(self._credit, len(self._failing) + _SPARE_CREDIT)
         if len(self._failing) < _MANY:
             self._many_since, self.is_outage, self.is_slowed = math.inf, False, False
 
-    def is_rare(self, history: History) -> bool:
-        """Whether so few records fail beside this one that an outage would have to spare nearly all.
+    def is_rare(self, first_failed_at: float) -> bool:
+        """Whether so few records fail beside this one that an outage would have to spare nearly all."""
+        return self._credit >= len(self._failing) and self.last_success_began > first_failed_at - _LATELY_S
 
-        Those that wait behind a failing record are not counted. So two in a row of one lane are never rare.
-        """
-        is_outweighed = self._credit >= len(self._failing) and not history.follows_one_given_up
-        return is_outweighed and self.last_success_began > history.first_failed_at - _LATELY_S
-
-    def take_if_rare(self, history: History) -> bool:
-        if is_rare := self.is_rare(history):
-            self._credit -= 1
-        return is_rare
+    def spend_credit(self) -> None:
+        self._credit -= 1
 
     def take_permit(self, now: float) -> None:
         """Quick at first, to get past a run of bad records, and 5 a second in the end."""

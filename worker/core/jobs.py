@@ -1,27 +1,23 @@
-"""A record once it has been let in, and the runs in which executors get records."""
+"""A record, or a batch, once it has been let in."""
 
-from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from bisect import bisect_left
+from collections.abc import Hashable, Mapping
+from itertools import pairwise
+from typing import Any
 
 import msgspec
 
-from kafkasup.shared.api.outputs import Output
+from kafkasup.worker.core.backlog import Chunk
 from kafkasup.worker.core.history import History
 
-if TYPE_CHECKING:
-    from kafkasup.worker.core.branch import Branch
-    from kafkasup.worker.core.partition import Partition
-
-RUN_S = 0.001
-"""How long a run is meant to take. Taking and settling one costs about 5 µs, whatever its length."""
-RUN_LIMIT_S = 0.01
-"""After this a run starts no further record, and what it has not started goes to others."""
-EVENT_LOOP, BORROWER = -1, -2
-"""As a thread's number. Every other thread has that of its seat."""
+ONE_LANE = -1
+"""That of a partition whose records all keep their order, as batches do."""
+_PIECES = 8
+"""For a batch that was running at a death. Each round of the search costs a process, so halves would be too slow."""
 
 
-class Job(msgspec.Struct, gc=False):
-    """One call of a handler that has yet to succeed: for one record, or for one batch."""
+class Job(msgspec.Struct, frozen=True, eq=False, gc=False):
+    """One call of a handler that has yet to succeed. A further attempt is a new Job."""
 
     message: Any
     offset: int
@@ -29,15 +25,12 @@ class Job(msgspec.Struct, gc=False):
     size: int
     cell: int
     """In the ledger. A batch has none, since batches finish in offset order."""
+    route: int
     history: History | None = None
     """A job that has one always runs by itself."""
     batch: list[Any] | None = None
     """`message` is then the first of these."""
-    branch: int = 0
-    """Among those of its partition."""
     attempt: int = 1
-    outputs: list[Output] | None = None
-    """What its successful attempt sent, or its dead letter if that goes with a transaction."""
 
     @property
     def records(self) -> int:
@@ -47,40 +40,34 @@ class Job(msgspec.Struct, gc=False):
     def last_offset(self) -> int:
         return self.offset if self.batch is None else int(self.batch[-1].offset())
 
+    def again(self) -> "Job":
+        return msgspec.structs.replace(self, attempt=self.attempt + 1)
 
-class Run(msgspec.Struct, eq=False, gc=False):
-    """Jobs of one branch that one executor calls one after another, with no lock. It holds all their lanes.
+    def halves(self) -> "tuple[Job, Job]":
+        """Of a batch. The right one has all the bytes, since it finishes last."""
+        messages, middle = self.batch or [], self.records // 2
+        return _batch(messages[:middle], 0, self.route), _batch(messages[middle:], self.size, self.route)
 
-    The executor pops each from the end of `unstarted`, notes in `words` that it has finished before it takes the
-    next, and stops at the first failure. The core may pop from the front at any time, so each job goes to just one.
-    """
 
-    partition: "Partition"
-    branch: "Branch"
-    thread: int
-    since: float
-    jobs: list[Job]
-    unstarted: list[Job]
-    """Last first."""
-    words: memoryview
-    """The ledger's."""
-    is_sending: bool = False
-    """Then its jobs go through the outbox, and the executor leaves `words` alone. It sets this at its first output."""
-    loan: int = 0
-    """Its number, in a worker that has borrowed it."""
-    limit_s: float = RUN_LIMIT_S
-    is_wide: bool = False
-    """Then its jobs have a lane each, and any number of tasks pop them. They come back in runs of their own."""
-    weight: int = 1
-    """How much of `Partition.running` it stands for. Each job of a wide run counts."""
-    calls: int = 0
-    dropped: int = 0
-    handled: int = 0
-    took_s: float = 0.0
-    ended_at: float = 0.0
-    """The executor fills these five in: how many calls returned, how many of those reached no handler, how many records
-    did, the time that so many calls take as a rule, and when the last returned."""
+def batches_of(chunk: Chunk, histories: Mapping[int, History], route: int) -> list[Job]:
+    """One, or several if the chunk holds records with a history."""
+    messages, _, sizes = chunk
+    if not histories:
+        return [_batch(messages, sum(sizes), route)]
+    offsets = [message.offset() for message in messages]
+    cuts = {0, len(messages)}
+    known: dict[int, History] = {}
+    for offset, history in histories.items():
+        span = history.suspect.span if history.suspect else 1
+        first, end = bisect_left(offsets, offset), bisect_left(offsets, offset + span)
+        starts = range(first, end, -(-(end - first) // _PIECES) or 1)
+        cuts.update(starts, [end])
+        if span == 1:
+            known |= dict.fromkeys(starts, history)
+        else:
+            known = {start: history.for_a_piece() for start in starts} | known
+    return [_batch(messages[a:b], sum(sizes[a:b]), route, known.get(a)) for a, b in pairwise(sorted(cuts))]
 
-    @property
-    def sent_at(self) -> float | None:
-        return max(self.since, self.ended_at) if self.is_sending else None
+
+def _batch(messages: list[Any], size: int, route: int, history: History | None = None) -> Job:
+    return Job(messages[0], messages[0].offset(), ONE_LANE, size, 0, route, history, messages)

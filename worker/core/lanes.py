@@ -18,7 +18,7 @@ _AWAY = object()
 class Lanes:
     """`length` is always the most jobs that a group should have. The jobs of one group have one branch."""
 
-    def __init__(self, branches: list[Branch]) -> None:
+    def __init__(self, branches: dict[int, Branch]) -> None:
         self._branches = branches
         self._holders: dict[Hashable, object] = {}
         self._behind: dict[Hashable, deque[Job]] = {}
@@ -29,7 +29,7 @@ class Lanes:
 
     def add(self, jobs: list[Job], length: int) -> None:
         """They have one branch, and come after all that is here. If any has a history, `length` must be 1."""
-        make_ready = self._branches[jobs[0].branch].make_ready
+        make_ready = self._branches[jobs[0].route].make_ready
         for group in self._grouped(jobs, length):
             make_ready(group, is_urgent=group[0].history is not None)
 
@@ -49,7 +49,7 @@ class Lanes:
         """For one that was taken: add the jobs that wait behind its last."""
         if (waiting := self._behind.get(lane := group[-1].lane)) is None:
             return
-        while waiting and len(group) < length and waiting[0].history is None and waiting[0].branch == group[0].branch:
+        while waiting and len(group) < length and waiting[0].history is None and waiting[0].route == group[0].route:
             group.append(waiting.popleft())
         if not waiting:
             del self._behind[lane]
@@ -86,7 +86,7 @@ class Lanes:
             holders[kept.lane] = _AWAY
         later = {job.lane: behind.pop(job.lane) for job in unstarted if job.lane in behind}
         for group in reversed(self._grouped(unstarted, length)):
-            self._branches[group[0].branch].make_ready(group, is_urgent=True)
+            self._branches[group[0].route].make_ready(group, is_urgent=True)
         for lane, jobs in later.items():
             jobs.extendleft(reversed(behind.get(lane, ())))
             behind[lane] = jobs
@@ -94,7 +94,7 @@ class Lanes:
     def _move_up(self, lane: Hashable) -> None:
         waiting = self._behind[lane]
         group = [first := waiting.popleft()]
-        branch, is_plain = self._branches[first.branch], first.history is None
-        self.lengthen(group, branch.route.run_length if is_plain else 1)
+        branch, is_plain = self._branches[first.route], first.history is None
+        self.lengthen(group, branch.handler.run_length if is_plain else 1)
         self._holders[lane] = _AWAY
         branch.make_ready(group, is_urgent=not is_plain)

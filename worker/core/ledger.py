@@ -7,9 +7,8 @@ wherever the process is killed: cells first, then the frontier that brings them 
 """
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
-from kafkasup.worker.core.jobs import Job
 from kafkasup.worker.core.metadata import GROUP_BITS, HOLES_BYTES, group_bytes, holes_bytes
 from kafkasup.worker.core.progress import Progress
 
@@ -86,23 +85,31 @@ class Ledger:
         if offset > self.words[FRONTIER]:
             self.words[FRONTIER] = offset
 
-    def progress(self, also_finished: Sequence[Job] = ()) -> Progress:
-        """What may be committed now, or together with the outputs of some jobs."""
+    def progress(self, frontier: int = 0, cleared: Iterable[int] = ()) -> Progress:
+        """What may be committed. That may go further: up to a `frontier`, and past the records of some cells."""
         words = list(self.words[:FIRST_CELL])
         # Executors go on clearing cells, each lane's in order. Two equal copies show the words of one instant.
         while self.unfinished and (words := self.words.tolist()) != self.words.tolist():
             pass
-        if self.inherited is not None and max(words[FRONTIER], words[BATCHES]) >= self.inherited.frontier:
-            self.inherited = None
-        if also_finished and also_finished[-1].batch is not None:
-            words[BATCHES] = max(words[BATCHES], also_finished[-1].last_offset + 1)
-        else:
-            for job in also_finished:
-                words[job.cell] = 0
+        words[BATCHES] = max(words[BATCHES], frontier)
+        for cell in cleared:
+            words[cell] = 0
         progress = read_progress(words)
-        if not also_finished:
-            self._recount(progress.holes)
         return (progress if self.inherited is None else progress.merged(self.inherited)).trimmed()
+
+    def own_progress(self) -> Progress:
+        """Without what is inherited, and with the holes at its end."""
+        return read_progress(self.words.tolist())
+
+    def tidy(self) -> None:
+        """Forget what the frontier has passed, and if it was lately full, count its room afresh."""
+        if self.inherited is not None and max(self.words[FRONTIER], self.words[BATCHES]) >= self.inherited.frontier:
+            self.inherited = None
+        if self._crowded_above < sys.maxsize:
+            self._recount(self.own_progress().holes)
+
+    def forget_inherited(self) -> None:
+        self.inherited = None
 
     def has_room(self, offset: int) -> bool:
         """Whether `admit` would take this offset, the next one."""
@@ -110,7 +117,7 @@ class Ledger:
         if not self.unfinished:
             self._spent_bytes, self._last_group = group_bytes(0), group
         if self._cost(group) > HOLES_BYTES - self._spent_bytes and self.unfinished <= self._recount_at_unfinished:
-            self._recount(read_progress(self.words.tolist()).holes)
+            self._recount(self.own_progress().holes)
         has_room = self._cost(group) <= HOLES_BYTES - self._spent_bytes
         self._crowded_above = sys.maxsize if has_room else min(self._crowded_above, self.unfinished // 2)
         return has_room

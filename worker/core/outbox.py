@@ -1,4 +1,4 @@
-"""One partition's jobs that have returned, and are finished only once the broker has what they sent.
+"""One partition's jobs that have returned, and are finished only once the broker has their effects.
 
 Their lanes are free already, or a hot key would pay a round trip for each record. So they finish strictly in the order
 in which they returned, and a job that sent nothing waits too if its lane may have an earlier one in here.
@@ -6,56 +6,112 @@ in which they returned, and a job that sent nothing waits too if its lane may ha
 
 import math
 from collections import deque
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence, Set
+from typing import NamedTuple
 
 import msgspec
 
 from kafkasup.shared.api.outputs import Output
 from kafkasup.worker.core.jobs import Job
+from kafkasup.worker.core.runs import Effects
+
+_OBJECT_BYTES = 300
+"""For an output's objects, here and in the client. Its payload is in both too."""
 
 
-class Returned(msgspec.Struct, eq=False, gc=False):
+class Returned(msgspec.Struct, frozen=True, eq=False, gc=False):
     """Jobs that came back together."""
 
     jobs: list[Job]
+    effects: list[Effects | None]
+    """For each of them."""
     outputs: list[Output]
-    records: int
     size: int
-    """What the outputs take in memory."""
+    """What those take in memory."""
     since: float
 
+    @property
+    def records(self) -> int:
+        return len(self.jobs) * self.jobs[0].records
 
-@dataclass(eq=False, slots=True)
+    @property
+    def is_dead_letter(self) -> bool:
+        return bool(self.outputs) and (history := self.jobs[0].history) is not None and history.is_given_up
+
+
+class Unsent(NamedTuple):
+    records: int
+    outputs: int
+    bytes: int
+    since: float
+    """When the first of them returned."""
+
+
 class Outbox:
-    entries: deque[Returned] = field(default_factory=deque)
-    records: int = 0
-    is_transactional: bool = False
-    """Then a checkpoint calls its jobs finished, and its outputs have to be written together with that commit."""
-    covered: int = 0
-    covered_bytes: int = 0
-    """How many entries the last such checkpoint has, and their size."""
-    is_sealed: bool = False
-    """It takes no more outputs. Their jobs stay unfinished."""
-    has_dropped: bool = False
-    """Some job has stayed unfinished. So must all that may follow it in its lane."""
+    def __init__(self) -> None:
+        self.entries: deque[Returned] = deque()
+        self.records = self.bytes = self.outputs = 0
+        self._is_sealed = False
+        """It takes no more outputs. Their jobs stay unfinished."""
+        self._has_dropped = False
+        """Some job has stayed unfinished. So must all that may follow it in its lane."""
 
     @property
-    def awaits_answer(self) -> bool:
-        """Whether it empties with no commit."""
-        return bool(self.entries) and not self.is_transactional
+    def unsent(self) -> Unsent:
+        return Unsent(self.records, self.outputs, self.bytes, self.entries[0].since if self.entries else math.inf)
 
     @property
-    def since(self) -> float:
-        return self.entries[0].since if self.entries else math.inf
+    def holds_lanes_back(self) -> bool:
+        """Whether a job that starts now must not finish by itself, though it sends nothing."""
+        return self._has_dropped or bool(self.entries)
 
-    def cover(self, room_bytes: float) -> list[Job]:
-        """The jobs that a checkpoint is to call finished. The last entry may be more than there is room for."""
-        jobs: list[Job] = []
-        self.covered = self.covered_bytes = 0
-        if self.is_transactional:
-            for entry in self.entries:
-                if self.covered_bytes >= room_bytes:
-                    break
-                jobs += entry.jobs
-                self.covered, self.covered_bytes = self.covered + 1, self.covered_bytes + entry.size
-        return jobs
+    def keeps(self, jobs: list[Job], effects: Mapping[int, Effects], now: float) -> bool:
+        """For jobs that have succeeded. If not, they are finished."""
+        own = [effects.get(job.offset) for job in jobs]
+        outputs = [output for each in own if each for output in each]
+        if not (outputs or self.holds_lanes_back):
+            return False
+        if self._is_sealed:
+            self._has_dropped = True
+        else:
+            size = 2 * sum([output.size for output in outputs]) + _OBJECT_BYTES * len(outputs)
+            self.entries.append(self._counted(Returned(jobs, own, outputs, size, now), 1))
+        return True
+
+    def oldest(self, room_bytes: float) -> tuple[Returned, ...]:
+        """The last of them may be more than there is room for."""
+        chosen = []
+        for entry in self.entries:
+            if room_bytes <= 0:
+                break
+            chosen.append(entry)
+            room_bytes -= entry.size
+        return tuple(chosen)
+
+    def take_delivered(self, written: Sequence[Returned]) -> Iterator[Returned]:
+        """Those of them that have not been dropped meanwhile, and any with no outputs that waited behind them."""
+        entries = self.entries
+        for entry in written:
+            if entries and entries[0] is entry:
+                yield self._counted(entries.popleft(), -1)
+        while entries and not entries[0].outputs:
+            yield self._counted(entries.popleft(), -1)
+
+    def refuse(self, refused: Set[Output]) -> list[Job]:
+        """Returns the jobs that sent those. The first of them stays unfinished, and so do all after it."""
+        found = [(n, each) for n, each in enumerate(self.entries) if not refused.isdisjoint(each.outputs)]
+        self.drop(found[0][0] if found else len(self.entries))
+        pairs = (pair for _, each in found for pair in zip(each.jobs, each.effects, strict=True))
+        return [job for job, effects in pairs if not refused.isdisjoint(effects or ())]
+
+    def drop(self, keeping: int = 0) -> None:
+        self._is_sealed = True
+        while len(self.entries) > keeping:
+            self._counted(self.entries.pop(), -1)
+            self._has_dropped = True
+
+    def _counted(self, entry: Returned, sign: int) -> Returned:
+        self.records += sign * entry.records
+        self.bytes += sign * entry.size
+        self.outputs += sign * len(entry.outputs)
+        return entry

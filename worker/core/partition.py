@@ -1,35 +1,44 @@
-"""One assignment of one partition, from its claim to its hand-over. Only the core changes it."""
+"""One assignment of one partition, from its claim to its hand-over.
+
+It is a state machine, and each of its calls leaves it valid. A record is in just one place at any time:
+
+    backlog -> lanes -> running -> outbox -> finished
+                 ^         |
+                 `- waits -'
+
+Two rules hold throughout. The ledger never calls a record finished before its effects are safe. And a lane is free only
+once its record cannot finish behind the next.
+"""
 
 import enum
-import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from itertools import groupby, repeat, takewhile
-from typing import Any
+import sys
+from collections.abc import Callable, Mapping, Sequence, Set
+from typing import NamedTuple
 
-from kafkasup.worker.core.attempts import AttemptsTable
-from kafkasup.worker.core.backlog import Backlog, Key
-from kafkasup.worker.core.batches import ONE_LANE, pieces_of
+from kafkasup.shared.api.outputs import Output
+from kafkasup.shared.backoff import backoff
+from kafkasup.worker.core.attempts import Attempts, AttemptsTable
+from kafkasup.worker.core.backlog import Chunk
 from kafkasup.worker.core.branch import Branch
+from kafkasup.worker.core.events import LetterCommitted
+from kafkasup.worker.core.failure import Failure, Fault, Interruption
+from kafkasup.worker.core.handler_state import BORROWER
 from kafkasup.worker.core.history import History
 from kafkasup.worker.core.jobs import Job
-from kafkasup.worker.core.lanes import Lanes
-from kafkasup.worker.core.ledger import Ledger
+from kafkasup.worker.core.ledger import BATCHES, Ledger
 from kafkasup.worker.core.metadata import Commit, fitted
-from kafkasup.worker.core.outbox import Outbox
-from kafkasup.worker.core.policy import Route
+from kafkasup.worker.core.origin import Origin
+from kafkasup.worker.core.outbox import Outbox, Returned, Unsent
+from kafkasup.worker.core.policy import Outside, Policy
 from kafkasup.worker.core.progress import Progress
-from kafkasup.worker.core.queue import Queue
-from kafkasup.worker.core.sweep import Sweep
+from kafkasup.worker.core.runs import Effects, Run
+from kafkasup.worker.core.snapshot import Cap, KeySample, PartitionSnapshot
+from kafkasup.worker.core.sorter import LOOK_AHEAD, Choose, Sorter
+from kafkasup.worker.core.totals import ConsumerTotals
+from kafkasup.worker.core.triage import Triage
 
-PartitionId = tuple[str, int]
-
-LOOK_AHEAD = 128
-"""How many slow records are kept ready, so that a cold key is found behind hot ones. Quick ones soon get there."""
-
-
-def label(partition: PartitionId) -> str:
-    return f"{partition[0]}[{partition[1]}]"
+_POSTPONED_S = 2
+_MOST_LENT_BYTES = 1 << 20
 
 
 class State(enum.Enum):
@@ -51,262 +60,487 @@ class State(enum.Enum):
 
 ACTIVE, CLOSED = State.ACTIVE, State.CLOSED
 """For what runs once a record. Python 3.11 takes 0.1 µs to find a member of an enum."""
-_ENDING = State.CLOSED, State.FENCED, State.REFUSED
 
 
-@dataclass(eq=False, slots=True)
-class Trust:
-    """A consumer that has not polled in time may have been frozen and replaced."""
+class Start(NamedTuple):
+    """What a claim has found out."""
 
-    until: float = math.inf
-    """After this no record of it starts, and no output of it is written."""
-
-
-@dataclass(eq=False, slots=True)
-class Owner:
-    """One consumer's totals, so that nobody has to walk its partitions for them."""
-
-    records: int = 0
-    bytes: int = 0
-    """Fetched and unfinished."""
-    finished: int = 0
-    returned: int = 0
-    """Records in outboxes."""
-    wants_commit: bool = False
-    """If outputs go with commits: so many wait that the next should not be put off."""
-    confirming: int = 0
-    """Partitions in that state."""
-    halted: int = 0
-    """How many have come to be fenced or refused."""
-    live: "dict[Partition, None]" = field(default_factory=dict)
-    """All but those that are idle, with nothing to commit."""
-    trust: Trust = field(default_factory=Trust)
-
-
-@dataclass(eq=False, slots=True, kw_only=True)
-class Partition:
-    id: PartitionId
-    token: int
-    topic_id: int
-    branches: list[Branch]
-    choose: Callable[[Any], int] | None = None
-    """With several branches: which of them gets this message."""
-    owner: Owner
-    ledger: Ledger
-    attempts: AttemptsTable
-    position: int
-    """All records below it have been admitted, are finished or do not exist."""
+    origin: Origin
+    progress: Progress
+    routes: Sequence[int]
+    grow_ledger: Callable[[int], memoryview]
+    grow_attempts: Callable[[int], memoryview]
+    """These two give the words of its crash journal."""
+    choose: Choose | None = None
+    topic_id: int = 0
     epoch: int | None = None
-    """The latest leader epoch of the log that is being read."""
     first_count: int = 0
-    """Its commits carry this on. See `Commit`."""
-    assignment: Any = None
-    """For a handler that has a store."""
-    histories: dict[int, History] = field(default_factory=dict)
-    """By offset, for unfinished records."""
-    state: State = State.CONFIRMING
-    committed: Commit | None = None
-    backlog: Backlog = field(default_factory=Backlog)
-    lanes: Lanes = field(init=False)
-    outbox: Outbox = field(default_factory=Outbox)
-    failing: dict[int, Job] = field(default_factory=dict)
-    """By offset, with the last to have failed at the end."""
-    after_given_up: set[int] = field(default_factory=set)
-    """The offsets of those that were next in their lane when a record was given up."""
-    admitted: int = 0
-    records: int = 0
-    bytes: int = 0
-    """How many records have come so far, and what of that is unfinished."""
-    running: int = 0
-    """Runs that are out, and dead letters that are on their way."""
-    is_full: bool = False
-    """No more will come until some have finished."""
-    next_start: float = 0.0
-    """Under its rate limit."""
-    batch_due: float = math.inf
-    sweep: Sweep | None = None
-    """While an operator has all that fails dead-lettered."""
-    key_sample: list[Key] | None = field(default_factory=list)
-    queue: Queue = field(init=False)
-    """Where all its jobs wait for a time or a verdict, whichever executor then runs them."""
-    batch_wait: float | None = field(init=False)
-    """None unless a handler takes batches. If one does, each record of the others is a batch of one."""
-    is_one_lane: bool = field(init=False)
-    """If one handler needs the partition's order, all keep it."""
+    """See `Commit`."""
+    attempts: Sequence[Attempts] = ()
+    histories: Mapping[int, History] = {}
 
-    def __post_init__(self) -> None:
-        routes = [branch.route for branch in self.branches]
-        self.lanes, self.queue = Lanes(self.branches), self.branches[0].queue
-        self.batch_wait = min((each.batch_wait for each in routes if each.batch_size is not None), default=None)
-        self.is_one_lane = self.batch_wait is not None or any(each.order == "partition" for each in routes)
+
+class Checkpoint(NamedTuple):
+    commit: Commit
+    returned: tuple[Returned, ...] = ()
+    """Jobs that it calls finished, though their effects are not written yet. Those go in its transaction."""
+
+
+class Waits(NamedTuple):
+    """A job that keeps its lane, but no thread."""
+
+    job: Job
+    until: float | None
+    """None while it is held, or is being given up."""
+
+
+class Partition:
+    """Others may read its public fields. Only `Core` calls what changes it."""
+
+    def __init__(
+        self, start: Start, branches: dict[int, Branch], totals: ConsumerTotals, policy: Policy, outside: Outside
+    ) -> None:
+        self.origin, self.id, self.token = start.origin, start.origin.partition, start.origin.token
+        self.topic_id, self.totals, self.has_rivals = start.topic_id, totals, len(branches) > 1
+        self.state = State.CONFIRMING
+        self.position = start.progress.commit_point
+        """All records below it have been admitted, are finished or do not exist."""
+        self.epoch = start.epoch
+        """The latest leader epoch of the log that is being read."""
+        self.committed: Commit | None = None
+        self.records = 0
+        """Admitted and unfinished."""
+        self.running = 0
+        """Jobs that an executor has, or whose dead letter is on its way."""
+        self._first_count, self._branches, self._policy, self._tell = start.first_count, branches, policy, outside.tell
+        self._bytes = 0
+        self._ledger, self._outbox, self._keys = Ledger(start.grow_ledger, start.progress), Outbox(), KeySample(outside)
+        handlers = {route: each.handler for route, each in branches.items()}
+        attempts = AttemptsTable(start.grow_attempts, start.attempts)
+        self._triage = Triage(start.origin, handlers, start.histories, attempts, outside)
+        self._sorter = Sorter(branches, start.choose, self._ledger, self._triage.histories)
+        totals.count_states(confirming=1, halted=0)
+        totals.note_change(self.token)
 
     def __str__(self) -> str:
-        return label(self.id)
+        return str(self.origin)
+
+    # What others may ask.
+
+    @property
+    def routes(self) -> Set[int]:
+        return self._branches.keys()
+
+    @property
+    def bytes(self) -> int:
+        return self._bytes + self._outbox.bytes
+
+    @property
+    def backlog(self) -> int:
+        """How many records have yet to be let in."""
+        return self._sorter.backlog.records
+
+    @property
+    def is_full(self) -> bool:
+        return self._sorter.is_full
+
+    @property
+    def batch_due(self) -> float | None:
+        """When its next batch has waited enough. None unless one is filling."""
+        sorter = self._sorter
+        return sorter.batch_due if sorter.batch_wait is not None and sorter.backlog.records else None
+
+    @property
+    def inherited(self) -> Progress | None:
+        """What earlier owners have finished ahead of the commit point, until this one is past that."""
+        return self._ledger.inherited
+
+    @property
+    def unsent(self) -> Unsent:
+        return self._outbox.unsent
+
+    @property
+    def awaits_answer(self) -> bool:
+        """Whether it has outputs that are written with no commit."""
+        return bool(self._outbox.entries) and not self._policy.is_transactional
+
+    @property
+    def is_stopped_by_outbox(self) -> bool:
+        """Whether records in the outbox take all the ledger's room."""
+        return bool(self._outbox.entries and self._sorter.backlog.records) and self._sorter.lanes.is_empty
+
+    @property
+    def is_waiting_for_a_batch(self) -> bool:
+        return self.state is ACTIVE and self._sorter.lanes.is_empty
+
+    @property
+    def has_other_lanes(self) -> bool:
+        """Whether its backlog may have records that can start beside those that are out."""
+        return bool(self.backlog) and not self._sorter.is_one_lane
+
+    @property
+    def is_skipping(self) -> bool:
+        return self._triage.skipping is not None
 
     @property
     def is_ending(self) -> bool:
-        return self.state in _ENDING
+        return self.state in (CLOSED, State.FENCED, State.REFUSED)
 
     @property
     def is_under_way(self) -> bool:
         """Whether more of it will finish even if nothing starts, and nothing is committed."""
-        return bool(self.running) or self.outbox.awaits_answer
-
-    @property
-    def is_confirmed(self) -> bool:
-        return self.committed is not None and self.committed.epoch == self.epoch
+        return bool(self.running) or self.awaits_answer
 
     @property
     def is_busy(self) -> bool:
         """Whether a record of it runs, or only waits for a thread. A slowed call waits for more than that."""
-        is_swept = self.sweep is not None
-        return self.is_under_way or any(b.ready and (is_swept or not b.route.breaker.is_slowed) for b in self.branches)
+        return self.is_under_way or any(each.ready and not self.is_slowed(each) for each in self._branches.values())
 
     @property
     def is_working(self) -> bool:
         """Whether a record that was let in is unfinished."""
-        return self.records > self.backlog.records
+        return self.records > self.backlog
 
-    def route_of(self, job: Job) -> Route:
-        return self.branches[job.branch].route
+    @property
+    def has_attempts(self) -> bool:
+        return not self._triage.attempts.is_empty
 
-    def offer(self) -> None:
-        """Give a turn to each branch that may have something to run."""
-        for branch in self.branches:
-            if not branch.has_turn and (branch.ready or self.backlog.records):
-                branch.queue.offer(self, branch)
+    @property
+    def refused_offsets(self) -> list[int]:
+        """Of records that had an output among some that the broker refused."""
+        return [offset for offset, history in self._triage.histories.items() if history.sends_alone]
 
-    def let_in_enough(self, branch: Branch, now: float) -> None:
-        """Call before a run is taken."""
-        route, is_shared = branch.route, branch.queue.is_shared
-        length = route.run_length
-        if self.is_one_lane:
-            if self.lanes.is_empty:
-                self.let_in(length, now)
+    def is_slowed(self, branch: Branch) -> bool:
+        return branch.handler.breaker.is_slowed and self._triage.skipping is None
+
+    def checkpoint(self, room_bytes: float) -> Checkpoint:
+        """What may be committed now. If effects go with the commit, with about that many bytes of them at most."""
+        if self.committed is not None and self._is_idle():
+            return Checkpoint(self.committed)
+        returned = self._outbox.oldest(room_bytes) if self._policy.is_transactional else ()
+        jobs, frontier = [job for entry in returned for job in entry.jobs], self._end_of_gap()
+        if jobs and jobs[-1].batch is not None:
+            progress = self._ledger.progress(max(frontier, jobs[-1].last_offset + 1))
+        else:
+            progress = self._ledger.progress(frontier, [job.cell for job in jobs])
+        known = self._triage.suspects(), self._triage.attempts.all()
+        commit = Commit(self.token, self.topic_id, progress, *known, self.epoch, self._first_count)
+        return Checkpoint(fitted(commit), returned)
+
+    def writable(self, now: float) -> tuple[Returned, ...] | None:
+        """With no transaction. None if it may have been replaced: old outputs must not land behind the new owner's."""
+        is_ours = self.committed is not None and now <= self.totals.trusted_until
+        return tuple(self._outbox.entries) if is_ours else None
+
+    def snapshot(self, running: list[int], *, has_turn: bool, goes_on_sampling: bool) -> PartitionSnapshot:
+        """`running` are offsets that executors were in a moment ago. The ledger does not list a batch."""
+        failing, entries = self._triage.failing, self._outbox.entries
+        offsets = [*failing, *([entries[0].jobs[0].offset] if entries else ())]
+        if self.is_working:
+            progress = self._ledger.own_progress()
+            offsets += [*progress.holes[:1], *(each for each in running if not progress.is_finished(each))]
+        elif self.backlog and has_turn and self.state is ACTIVE:
+            offsets.append(self._sorter.backlog.first.offset())
+        failed = (job for job in reversed(failing.values()) if job.history and job.history.fault is not Fault.NOBODY)
+        lowest, keys = min(offsets, default=None), self._keys.take(goes_on=goes_on_sampling)
+        return PartitionSnapshot(
+            lowest, failing.get(-1 if lowest is None else lowest), next(failed, None), keys, self._cap()
+        )
+
+    @property
+    def admitted(self) -> int:
+        return self._keys.seen
+
+    # Its state.
+
+    def confirm(self, commit: Commit | None) -> None:
+        """The broker has this. None takes that back: it takes a new commit to show that the partition is ours."""
+        self.committed = commit
+        self._ledger.tidy()
+        if not self._triage.is_empty:
+            self._triage.forget_finished(self._ledger.progress())
+        self._reconsider()
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+        self._reconsider()
+
+    def pause(self, is_paused: bool) -> None:
+        """Unlike `close`, this keeps what is queued."""
+        self._enter(State.PAUSED if is_paused else ACTIVE if self._is_confirmed() else State.CONFIRMING)
+
+    def close(self) -> None:
+        """Start nothing more. What is queued stays unfinished, and no longer counts against the budget."""
+        if self.state is not CLOSED:
+            self._ledger.advance(self._end_of_gap())
+            self.totals.add(-self.records, -self.bytes, -self._outbox.records)
+            self._enter(CLOSED)
+            self._sorter.clear()
+            for job in self._triage.failing.values():
+                self._triage.let_go(job)
+
+    def abandon(self) -> None:
+        """Close it, and write no more of its outputs. The records that sent those stay unfinished."""
+        self.close()
+        self._outbox.drop()
+
+    def refuse(self, refused: Set[Output]) -> None:
+        """The broker will never take these. What returned before them can still be delivered."""
+        records, size = self._outbox.records, self._outbox.bytes
+        for job in self._outbox.refuse(refused):
+            self._triage.send_alone(job)
+        self._count_outbox(records, size)
+        self._enter(State.REFUSED)
+
+    def skip_failing(self, errors: list[str] | None, now: float) -> bool:
+        """Dead-letter all that fails, or with None stop that. Returns False once records succeed again."""
+        self._triage.skip_failing(errors, now)
+        worked_at = max(each.handler.breaker.last_success_began for each in self._branches.values())
+        skipping = self._triage.skipping
+        return skipping is not None and skipping.goes_on(worked_at, now, is_paused=self.state is State.PAUSED)
+
+    # From the source into the lanes.
+
+    def admit(self, chunk: Chunk | None, position: int, now: float) -> None:
+        """The chunk has every unfinished record that exists between the last position and this one."""
+        if self.state is CLOSED or (chunk is None and position <= self.position):
             return
-        # Retries must not take the place of fresh records, least of all in an outage: those may be what can succeed.
-        ahead = LOOK_AHEAD if self.failing else LOOK_AHEAD // length if is_shared else 1
-        enough = math.inf if route.breaker.is_slowed else ahead or 1
-        # One thread gains nothing by looking past another handler's records.
-        rivals = [] if self.choose is None or is_shared else [each for each in self.branches if each is not branch]
-        while branch.ready_jobs < enough and self.backlog.records:
-            if branch.ready and self.ledger.is_crowded:
-                break
-            if (rivals and sum(each.ready_jobs for each in rivals) >= enough) or not self.let_in(
-                max(length, ahead), now
-            ):
-                break
+        self.position = max(self.position, position)
+        self.totals.note_change(self.token)
+        if chunk is not None:
+            count, size = len(chunk.messages), sum(chunk.sizes)
+            self._keys.add(chunk.keys)
+            self._sorter.add(chunk, now)
+            self.records, self._bytes = self.records + count, self._bytes + size
+            self.totals.add(count, size)
+
+    def set_full(self, is_full: bool) -> None:
+        self._sorter.set_full(is_full)
+
+    def forget_inherited(self) -> None:
+        """What earlier owners finished ahead of the commit point is no longer in the log."""
+        self._ledger.forget_inherited()
 
     def let_in(self, most: int, now: float) -> int:
-        """From the backlog into the ledger and the lanes: up to `most` records, or one batch. Returns how many went."""
-        if self.batch_wait is not None:
-            return self._let_in_batch(self.batch_wait, now)
-        if not self.ledger.has_room(self.backlog.first.offset()):
-            return 0
-        messages, keys, sizes = chunk = self.backlog.take(most)
-        offsets = list(map(type(messages[0]).offset, messages))
-        if len(cells := self.ledger.admit(offsets)) < len(offsets):
-            self.backlog.put_back(chunk.part(len(cells), None))
-        jobs, length = list(map(Job, messages, offsets, self._lanes_of(keys, offsets), sizes, cells)), 0
-        if self.histories and not self.histories.keys().isdisjoint(offsets):
-            for job in jobs:
-                job.history, length = self.histories.get(job.offset), 1
-        if self.choose is None:
-            self.lanes.add(jobs, length or self.branches[0].route.run_length)
-        else:
-            self._share_out(jobs, self.choose, length)
-        return len(jobs)
+        return self._sorter.let_in(most, now)
 
-    def finish(self, jobs: list[Job]) -> None:
-        """In the ledger and the totals. Their lanes are another matter."""
+    # To an executor and back.
+
+    def next_job(self, branch: Branch, now: float) -> Job | None:
+        """The one that `start` would begin with. It lets records in as needed."""
+        if self.state is not ACTIVE:
+            return None
+        is_short = branch.ready_jobs < LOOK_AHEAD or branch.handler.breaker.is_slowed
+        if is_short and self._sorter.backlog.records and not self._policy.is_fed_in_rounds:
+            self._sorter.let_in_enough(branch, now, has_failures=bool(self._triage.failing))
+        return branch.ready[0][0] if branch.ready else None
+
+    def has_work(self, branch: Branch) -> bool:
+        """Whether `next_job` may find one."""
+        return bool(branch.ready or (self._sorter.backlog.records and not self._policy.is_fed_in_rounds))
+
+    def set_aside(self, branch: Branch, now: float) -> Waits | None:
+        """For a next job that has a history. None if it is to be called now."""
+        (job,) = branch.take(1)
+        assert job.history is not None
+        job = self._triage.came_up(job, history := job.history, now)
+        is_hastened = self._triage.skipping is not None and history.fault is not Fault.NOBODY
+        if history.failure is not None or not (now >= history.not_before or is_hastened):
+            return self._wait(job)
+        branch.make_ready([job], is_urgent=True)
+        return None
+
+    def start(self, branch: Branch, thread: int, now: float, width: int) -> Run:
+        """With a `width` above 1, it is a wide run if the handler is too slow for a long one."""
+        handler, first = branch.handler, branch.ready[0]
+        is_wide = width > 1 and handler.run_length == 1 == len(first) and first[0].batch is None
+        jobs = branch.take_wide(width) if is_wide else branch.take(handler.run_length)
+        self.running += len(jobs)
+        words, is_behind = self._ledger.words, self._outbox.holds_lanes_back
+        return Run(self.origin, handler.route, thread, now, jobs, jobs[::-1], words, is_behind, is_wide)
+
+    def lend(self, branch: Branch, length: int, now: float, *, keeps_last: bool) -> Run | None:
+        """Long stretches of few lanes, so that there are lanes left for others. None of them has ever failed."""
+        sorter, ready = self._sorter, branch.ready
+        length = 1 if sorter.batch_wait is not None else min(length, self.records // 4 or 1)
+        if self.backlog and not self._policy.is_fed_in_rounds:
+            if not sorter.is_one_lane:
+                if branch.ready_jobs < LOOK_AHEAD + length:
+                    sorter.let_in(max(LOOK_AHEAD, length), now)
+            elif sorter.lanes.is_empty or (ready and self.records - self.backlog < length):
+                sorter.let_in(length, now)
+        keep, size = max(len(ready) // 2, keeps_last), 0
+        jobs: list[Job] = []
+        while len(ready) > keep and len(jobs) < length and size < _MOST_LENT_BYTES and ready[0][0].history is None:
+            group = branch.take(1)
+            sorter.lanes.lengthen(group, min(length - len(jobs), _MOST_LENT_BYTES // (group[0].size + 1)))
+            jobs += group
+            size += sum([job.size for job in group])
+        self.running += len(jobs)
+        words, is_behind = self._ledger.words, self._outbox.holds_lanes_back
+        return Run(self.origin, branch.handler.route, BORROWER, now, jobs, [], words, is_behind) if jobs else None
+
+    def settle(self, run: Run, done: list[Job], kept: Job | None, unstarted: list[Job], now: float) -> None:
+        """Jobs of a run, in its order. Those that are `done` have succeeded, and `kept` still counts as running."""
+        self.running -= len(done) + len(unstarted)
+        if done and not (run.is_behind_effects and self._keep_in_outbox(done, run.effects or {}, now)):
+            self._finish(done)
+        if self.state is not CLOSED:
+            # With one thread there is nobody to share a long group with, and its jobs keep their order.
+            branch, length = self._branches[run.route], sys.maxsize
+            if unstarted and branch.is_shared:
+                length = branch.handler.run_length
+            if unstarted and self._triage.histories and any(job.history for job in unstarted):
+                length = 1
+            self._sorter.lanes.free(done, kept, unstarted, length)
+
+    def succeeded(self, count: int) -> None:
+        if self._triage.skipping is not None:
+            self._triage.skipping.succeeded(count)
+
+    def fail(self, job: Job, outcome: Failure | Interruption, thread: int, now: float) -> Waits | None:
+        """For a job that was kept. None if there is nothing to wait for."""
+        self.running -= 1
+        if isinstance(outcome, Interruption):
+            if outcome is Interruption.FENCED:
+                self._enter(State.FENCED)
+            return Waits(job, now + _POSTPONED_S) if outcome is Interruption.POSTPONED else None
+        if job.records == 1:
+            return self._wait(self._triage.failed(job, outcome, thread, now))
+        due, rules = self._triage.batch_failed(job, outcome, now), self._branches[job.route].handler.rules
+        if due is not None and not rules.is_out_of_attempts(job.attempt - rules.free_retries):
+            return Waits(job.again(), due)
+        left, right = job.halves()
+        self._sorter.lanes.put_next(right)
+        if due is None:
+            self.make_ready(left)
+        return None if due is None else Waits(left, due)
+
+    def write_off(self, run: Run, suspects: Mapping[int, History], now: float) -> None:
+        """For a loan whose borrower has died. The ledger shows how far that came. `suspects` is by offset."""
+        words, jobs, done = self._ledger.words, run.jobs, 0
+        for job in jobs:
+            if words[job.cell] if job.batch is None else words[BATCHES] <= job.last_offset:
+                break
+            done += 1
+        rest = [
+            each
+            for job in jobs[done:]
+            for each in (self._triage.blame(job, suspects[job.offset]) if job.offset in suspects else [job])
+        ]
+        self.running += done + len(rest) - len(jobs)
+        self.settle(run, jobs[:done], None, rest, now)
+        if suspects:  # A commit has to name them, before one can end this process too.
+            self.confirm(None)
+
+    def make_ready(self, job: Job) -> None:
+        """For one that has waited. What needs no permit goes first, or it would wait behind all that do."""
+        if self.state is not CLOSED:
+            is_urgent = job.history is not None and (job.history.is_given_up or job.history.has_permit)
+            self._branches[job.route].make_ready([job], is_urgent=is_urgent)
+
+    def review(self, branch: Branch, now: float) -> bool:
+        """Returns whether any of its held jobs has gone on."""
+        before = len(branch.held)
+        while self.state is ACTIVE and branch.held and (job := self._triage.review(branch.held[0][2], now)):
+            branch.release_first_held()
+            self.make_ready(job)
+        return len(branch.held) < before
+
+    # From the sink.
+
+    def acknowledged(self, job: Job, letter: Output | None, now: float) -> None:
+        """For a job that was given up. The broker has its dead letter, or none is wanted, or it goes with a commit."""
+        self.running -= 1
+        if self._triage.skipping is not None:
+            self._triage.skipping.wrote(job.offset, now)
+        if not self._keep_in_outbox([job], {} if letter is None else {job.offset: [letter]}, now):
+            self._finish([job])
+        self._sorter.lanes.free([job], None, [], 1)
+
+    def letter_failed(self, job: Job, history: History, now: float) -> Waits:
+        self.running -= 1
+        return Waits(job, now + backoff(history.letter_failed(), 0.25, 10))
+
+    def delivered(self, written: Sequence[Returned]) -> None:
+        """The broker has all their outputs."""
+        records, size = self._outbox.records, self._outbox.bytes
+        for entry in self._outbox.take_delivered(written):
+            self._finish(entry.jobs)
+            if entry.is_dead_letter and (history := entry.jobs[0].history) and history.failure:
+                self._tell(LetterCommitted(self.origin, entry.jobs[0], history.failure))
+        self._count_outbox(records, size)
+
+    # Its own.
+
+    def _wait(self, job: Job) -> Waits:
+        history = job.history
+        assert history is not None
+        if history.is_given_up:
+            self.running += 1
+            self._triage.give_up(job, history, self._sorter.next_in_lane(job))
+        elif self.state is CLOSED:
+            self._triage.let_go(job)
+        elif history.failure is not None:
+            self._branches[job.route].hold(job, history.not_before)
+        return Waits(job, history.not_before if history.failure is None else None)
+
+    def _keep_in_outbox(self, jobs: list[Job], effects: Mapping[int, Effects], now: float) -> bool:
+        records, size = self._outbox.records, self._outbox.bytes
+        is_kept = self._outbox.keeps(jobs, effects, now)
+        self._count_outbox(records, size)
+        return is_kept
+
+    def _count_outbox(self, records_before: int, bytes_before: int) -> None:
+        if self.state is not CLOSED:
+            self.totals.add(0, self._outbox.bytes - bytes_before, self._outbox.records - records_before)
+
+    def _finish(self, jobs: list[Job]) -> None:
         first, count, size, cells = jobs[0], len(jobs), 0, []
         for job in jobs:
             size += job.size
             cells.append(job.cell)
         if first.batch is None:
-            self.ledger.finish(cells)
+            self._ledger.finish(cells)
         else:
             count = len(first.batch)
-            self.ledger.advance(first.last_offset + 1)
+            self._ledger.advance(first.last_offset + 1)
         if first.history is not None:
-            self.route_of(first).breaker.forget(first.history)
-            self.histories.pop(first.offset, None)
-            self.failing.pop(first.offset, None)
+            self._triage.finished(first)
         self.records -= count
-        self.bytes -= size
-        owner = self.owner
-        owner.records -= count
-        owner.bytes -= size
-        owner.finished += count
+        self._bytes -= size
+        if self.state is not CLOSED:
+            self.totals.add(-count, -size, 0, count)
 
-    def note_given_up(self, job: Job) -> None:
-        if (following := self.lanes.next_behind(job.lane)) is not None:
-            self.after_given_up.add(following.offset)
-        elif self.is_one_lane and self.backlog.records:
-            self.after_given_up.add(self.backlog.first.offset())
+    def _end_of_gap(self) -> int:
+        """Offsets between the last record and the position need no handler. 0 if some record may lie there."""
+        is_gap = not self.backlog and (self._sorter.batch_wait is None or not self.records)
+        return self.position if is_gap and self._is_confirmed() and not self.is_ending else 0
 
-    def pass_gaps(self) -> None:
-        """Offsets between the last record and the position need no handler."""
-        is_gap = not self.backlog.records and (self.batch_wait is None or not self.records)
-        if is_gap and self.is_confirmed and not self.is_ending:
-            self.ledger.advance(self.position)
+    def _cap(self) -> Cap | None:
+        is_held_up = len(self._triage.failing) > (LOOK_AHEAD if self.is_busy else 0)
+        if not is_held_up or self._sorter.is_one_lane or self.state is not ACTIVE:
+            return None
+        if self.backlog:
+            return None if self._ledger.has_room(self._sorter.backlog.first.offset()) else Cap.COMMIT
+        return Cap.BUFFER if self.is_full else None
 
-    def checkpoint(self, room_bytes: float) -> Commit:
-        covered = self.outbox.cover(room_bytes)
-        last, is_idle = self.committed, self.is_confirmed and not (self.records or self.histories)
-        if is_idle and last is not None and last.progress == Progress(self.position):
-            self.owner.live.pop(self, None)
-            return last
-        self.pass_gaps()
-        progress = finished = self.ledger.progress(covered)
-        if covered and (self.histories or not self.attempts.is_empty):
-            finished = self.ledger.progress()  # The transaction may yet be aborted.
-        self.after_given_up = {each for each in self.after_given_up if not finished.is_finished(each)}
-        suspects = []
-        for offset, history in list(self.histories.items()):
-            if finished.is_finished(offset):
-                del self.histories[offset]
-            elif history.suspect is not None and history.suspect.offset == offset:
-                suspects.append(history.suspect)
-        attempts = tuple(self.attempts.unfinished(finished))
-        commit = Commit(self.token, self.topic_id, progress, tuple(suspects), attempts, self.epoch, self.first_count)
-        return fitted(commit)
+    def _is_confirmed(self) -> bool:
+        return self.committed is not None and self.committed.epoch == self.epoch
 
-    def _lanes_of(self, keys: list[Key], offsets: list[int]) -> Any:
-        """A record that has no order has a lane to itself."""
-        if self.is_one_lane:
-            return repeat(ONE_LANE)
-        if self.choose is None and self.branches[0].route.order == "none":
-            return offsets
-        return keys if all(keys) else [at if key is None else key for key, at in zip(keys, offsets, strict=True)]
+    def _is_idle(self) -> bool:
+        """Whether the last commit says all."""
+        if self.committed is None or self.records or self._triage.histories or not self._is_confirmed():
+            return False
+        return self.committed.progress == Progress(self.position)
 
-    def _share_out(self, jobs: list[Job], choose: Callable[[Any], int], length: int) -> None:
-        for number, neighbours in groupby(jobs, lambda job: choose(job.message)):
-            route, own = self.branches[number].route, list(neighbours)
-            for job in own:
-                job.branch = number
-                if route.order == "none" and not self.is_one_lane:
-                    job.lane = job.offset
-            self.lanes.add(own, length or route.run_length)
-            self.branches[number].queue.offer(self, self.branches[number])
+    def _reconsider(self) -> None:
+        self.totals.note_change(self.token, has_changed=not self._is_idle())
+        if self.state is not State.PAUSED:
+            self.pause(False)
 
-    def _let_in_batch(self, wait_s: float, now: float) -> int:
-        """A batch ends before a record of another handler."""
-        choose, backlog = self.choose, self.backlog
-        number = 0 if choose is None else choose(backlog.first)
-        branch = self.branches[number]
-        if backlog.records < (size := branch.route.batch_size or 1) and now < self.batch_due and not self.is_full:
-            return 0
-        chunk = backlog.take(size)
-        if choose is not None:
-            count = len(list(takewhile(lambda message: choose(message) == number, chunk.messages)))
-            if count < len(chunk.messages):
-                backlog.put_back(chunk.part(count, None))
-                chunk = chunk.part(0, count)
-        if not backlog.records:
-            self.batch_due = math.inf
-        elif len(chunk.messages) == branch.route.batch_size:  # Otherwise the rest has waited as long as these.
-            self.batch_due = now + wait_s
-        self.lanes.add(pieces_of(chunk, self.histories, number), 1)
-        branch.queue.offer(self, branch)
-        return len(chunk.messages)
+    def _enter(self, state: State) -> None:
+        if state is CLOSED or not self.is_ending:
+            confirming = (state is State.CONFIRMING) - (self.state is State.CONFIRMING)
+            self.totals.count_states(confirming, halted=state in (State.FENCED, State.REFUSED))
+            self.state = state

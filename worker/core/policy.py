@@ -1,15 +1,9 @@
-"""What the core is told once: the settings that concern it, the handlers, and how it reaches the world."""
+"""What the core is told once: the settings that concern it, each handler's rules, and how it reaches the world."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from random import Random
-
-from kafkasup.worker.core.breaker import Breaker
-from kafkasup.worker.core.jobs import RUN_S
-from kafkasup.worker.core.streaks import Streaks
-
-_LONGEST_RUN = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,26 +21,8 @@ class Policy:
     """Handlers are held back while more than that waits for the broker, or anything has waited for longer."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Outside:
-    """None of these may block, raise or call the core."""
-
-    tell: Callable[[object], None]
-    """Gets each of `events`."""
-    random: Random
-    to_wall: Callable[[float], float]
-    """Turns a time into seconds since the epoch, for another host."""
-    take_allowance: Callable[[int, float], bool]
-    """The host's allowance, by route, for giving up records that may be good."""
-    take_rate: Callable[[int, float], bool] | None = None
-    """Whether the host's rate limit lets this many records start."""
-
-
-@dataclass(eq=False, slots=True, kw_only=True)
-class Route:
-    """One handler, and how it has been doing."""
-
-    number: int
+@dataclass(frozen=True, kw_only=True, slots=True)
+class HandlerRules:
     order: str
     attempts: int
     retry_backoff: float
@@ -56,21 +32,22 @@ class Route:
     """Up to this attempt, a Retry does not count against `attempts`."""
     batch_size: int | None = None
     batch_wait: float = 0.0
-    run_length: int = 1
-    longest_run: int = _LONGEST_RUN
-    breaker: Breaker = field(default_factory=Breaker)
-    streaks: Streaks = field(default_factory=Streaks)
-    is_cause_known: bool = False
-    """Its last failure was certainly a service's. A new process would not mend that, and would lose what is cached."""
-    has_sent: bool = False
-    handled: int = 0
-    took_s: float = 0.0
-    """Both are totals."""
-    is_worth_lending: bool = False
+    longest_run: int = 1000
 
     def is_out_of_attempts(self, made: float) -> bool:
         return self.may_give_up and made >= self.attempts
 
-    def timed(self, calls: int, took_s: float) -> None:
-        """One slow run shortens the next at once. It takes a few quick ones to be long again."""
-        self.run_length = min(int(calls * RUN_S / (took_s + 1e-9)), 4 * self.run_length, self.longest_run) or 1
+
+@dataclass(frozen=True, kw_only=True)
+class Outside:
+    """None of these may block, raise or call the core."""
+
+    tell: Callable[[object], None]
+    """Gets each event."""
+    random: Random
+    to_wall: Callable[[float], float]
+    """Turns a time into seconds since the epoch, for another host."""
+    take_allowance: Callable[[int, float], bool]
+    """The host's allowance, by route, for giving up records that may be good."""
+    take_rate: Callable[[int, float], bool] | None = None
+    """Whether the host's rate limit lets this many records start."""

@@ -14,42 +14,49 @@ _SUSPECT_AFTER_RECORDS = 5
 
 
 @dataclass
-class Streak:
+class _Streak:
     """One thread's failures since its last success."""
 
     since: float
+    next_renewal: float
     calls: int = 0
     records: int = 0
     renewals: int = 0
-    next_renewal: float = 0.0
-    was_renewed: bool = False
+
+    def add(self, now: float, *, is_new_record: bool) -> bool:
+        """Returns whether to renew the thread now."""
+        self.calls, self.records = self.calls + 1, self.records + is_new_record
+        if self.calls < _RENEW_AFTER_CALLS or now < self.next_renewal:
+            return False
+        self.renewals += 1
+        self.next_renewal = now + backoff(self.renewals, 2 * _RENEW_AFTER_S, _LONGEST_WAIT_S)
+        return True
 
 
 class Streaks:
     def __init__(self) -> None:
-        self.open: dict[int, Streak] = {}
+        self._open: dict[int, _Streak] = {}
+        self._worn: set[int] = set()
+        self._renewed: dict[int, _Streak | None] = {}
+
+    def failed(self, thread: int, now: float, *, is_new_record: bool) -> None:
+        if self._open.setdefault(thread, _Streak(now, now + _RENEW_AFTER_S)).add(now, is_new_record=is_new_record):
+            self._worn.add(thread)
+
+    def take_worn(self) -> set[int]:
+        """The threads that should be renewed."""
+        worn, self._worn = self._worn, set()
+        return worn
 
     def renewed(self, thread: int) -> None:
-        if (streak := self.open.get(thread)) is not None:
-            streak.was_renewed = True
+        self._renewed[thread] = self._open.get(thread)
 
     def ended(self, thread: int) -> None:
         """By a success, or with its thread."""
-        self.open.pop(thread, None)
-
-    def failed(self, thread: int, now: float, *, is_new_record: bool) -> bool:
-        """Returns whether to renew the thread now."""
-        streak = self.open.setdefault(thread, Streak(now, next_renewal=now + _RENEW_AFTER_S))
-        streak.calls, streak.records = streak.calls + 1, streak.records + is_new_record
-        if streak.calls < _RENEW_AFTER_CALLS or now < streak.next_renewal:
-            return False
-        streak.renewals += 1
-        streak.next_renewal = now + backoff(streak.renewals, 2 * _RENEW_AFTER_S, _LONGEST_WAIT_S)
-        return True
+        self._open.pop(thread, None)
 
     def is_suspect(self, thread: int, others_worked_at: float) -> bool:
         """Whether record after record fails on this thread alone, and it has yet to be renewed."""
-        streak = self.open.get(thread)
-        if streak is None or streak.was_renewed:
+        if (streak := self._open.get(thread)) is None or self._renewed.get(thread) is streak:
             return False
         return streak.records >= _SUSPECT_AFTER_RECORDS and others_worked_at > streak.since

@@ -22,11 +22,12 @@ from kafkasup.shared.logs import printable, set_up_logging
 from kafkasup.worker.app.errors import Postponed, apps_trace, refuse_unrun
 from kafkasup.worker.app.loader import Program, program_of
 from kafkasup.worker.core.events import Failed, place_of
-from kafkasup.worker.core.partition import PartitionId
+from kafkasup.worker.core.origin import PartitionId
+from kafkasup.worker.core_lock import CoreLock
 from kafkasup.worker.dev.debugger import Prompt
 from kafkasup.worker.dev.imports import note_imports
 from kafkasup.worker.dev.rolled_back import rolling_back
-from kafkasup.worker.runtime import Runtime
+from kafkasup.worker.shutdown import Shutdown
 
 _MOST_CHARS = 300
 _MOST_OF_A_BATCH = 10
@@ -53,9 +54,9 @@ class Narrator:
         program.app._on_assign.append(checked(self._on_assign, "offsets"))
         return replace(program, onlooker=self._around)
 
-    def listen_to(self, runtime: Runtime) -> None:
-        runtime.core.listeners.append(self._on_event)
-        self._prompt.on_quit = partial(runtime.shutdown.request, runtime.settings.drain_timeout, leave_group=True)
+    def listen_to(self, core: CoreLock, shutdown: Shutdown) -> None:
+        core.listen(self._on_event)
+        self._prompt.on_quit = partial(shutdown.request, self._settings.drain_timeout, leave_group=True)
 
     def _on_assign(self, offsets: Mapping[PartitionId, int | None]) -> None:
         if new := {topic for topic, _ in offsets} - self._topics:
@@ -64,7 +65,7 @@ class Narrator:
 
     def _on_event(self, event: object) -> None:
         if isinstance(event, Failed):
-            place = place_of(event.partition, event.job)
+            place = place_of(event.origin, event.job)
             if event.next_in_s is not None:
                 _show(f"  retry   {place} in {event.next_in_s:.1f} s")
             elif event.job.records > 1:

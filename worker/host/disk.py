@@ -13,7 +13,7 @@ from kafkasup.shared.ipc.mapped import FIRST_WORD, MappedWords, map_words, read_
 from kafkasup.shared.ipc.misses import Miss, note_miss
 from kafkasup.shared.ipc.rundir import RunDir, discard, write_whole
 from kafkasup.worker.core.ledger import FIRST_CELL
-from kafkasup.worker.core.partition import PartitionId
+from kafkasup.worker.core.origin import PartitionId
 from kafkasup.worker.host.limits import Allowance
 from kafkasup.worker.kafka.membership import Membership
 

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 
 from kafkasup.worker.core.breaker import draw_allowance
-from kafkasup.worker.core.scheduler import LATE_S
+from kafkasup.worker.core.throttle import LATE_S
 
 _LOOK_EVERY_S = 0.02
 

@@ -16,7 +16,7 @@ from kafkasup.shared.config.topic_names import matches
 from kafkasup.shared.errors import Misconfigured, nearest
 from kafkasup.shared.logs import logger
 from kafkasup.worker.app.routes import Subscription
-from kafkasup.worker.core.partition import PartitionId, label
+from kafkasup.worker.core.origin import PartitionId, label
 from kafkasup.worker.kafka.admin import TIMEOUT_S, Admin, is_silence, quiet_logger
 from kafkasup.worker.kafka.destinations import describe_destinations
 from kafkasup.worker.kafka.log_bounds import Logs

@@ -22,7 +22,7 @@ from kafkasup.shared.api.targets import Target, parse_target
 from kafkasup.shared.config.client_settings import consumer_config, reset_policy
 from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.logs import client_log
-from kafkasup.worker.core.partition import PartitionId
+from kafkasup.worker.core.origin import PartitionId
 from kafkasup.worker.kafka.added_partitions import first_count
 from kafkasup.worker.kafka.admin import TIMEOUT_S, Admin
 from kafkasup.worker.kafka.member import last_commits

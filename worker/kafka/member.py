@@ -11,7 +11,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaExcepti
 from kafkasup.shared.logs import client_log
 from kafkasup.worker.core import metadata
 from kafkasup.worker.core.metadata import Commit
-from kafkasup.worker.core.partition import PartitionId, label
+from kafkasup.worker.core.origin import PartitionId, label
 
 Offsets = dict[PartitionId, Commit]
 CommitErrors = dict[PartitionId, KafkaError]
@@ -26,6 +26,12 @@ class Stored(NamedTuple):
     epoch: int | None = None
     commit: Commit | None = None
     """Its metadata, if that is ours."""
+
+
+IDLE_WAIT_S = 0.1
+"""The longest that a consumer waits for records, and so the longest it takes to notice a stop."""
+SHORT_WAIT_S = 0.005
+"""For a consumer that awaits something else too. Not even a callback ends its wait for records."""
 
 
 class MemberBroken(Exception):

@@ -11,7 +11,7 @@ from typing import Any
 
 from confluent_kafka import ConsumerGroupState
 
-from kafkasup.worker.core.partition import PartitionId
+from kafkasup.worker.core.origin import PartitionId
 
 _ASK_EVERY_S = 15
 _NEW_PARTITION_S = 7

@@ -13,10 +13,10 @@ from kafkasup.shared.clock import Clock
 from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.errors import Misconfigured
 from kafkasup.worker.kafka.admin import quiet_logger
-from kafkasup.worker.kafka.caller import Caller
 from kafkasup.worker.kafka.destinations import Destinations
 from kafkasup.worker.kafka.login import login_config
 from kafkasup.worker.kafka.member import MemberBroken, Offsets, listed
+from kafkasup.worker.kafka.side_thread import SideThread
 from kafkasup.worker.kafka.writer import AGAIN, IsWanted, Writer, error_of, is_purged, is_refused
 
 _STEP_S, _FENCE_S = 0.5, 5
@@ -45,15 +45,15 @@ class Transactor:
         self._longest_s = max(_LONGEST_S, self.timeout_s)
         self._timed_out: tuple[float, float] = math.inf, 0
         """The size of the last transaction that ran out of time, and the time that it had."""
-        self._caller: Caller | None = None
+        self._side_thread: SideThread | None = None
         self.poll = writer.poll
 
     def close(self) -> None:
         """It connects again if it is used again."""
         self._writer.close()
-        if self._caller is not None:
-            self._caller.close()
-            self._caller = None
+        if self._side_thread is not None:
+            self._side_thread.close()
+            self._side_thread = None
 
     def connect(self, is_wanted: IsWanted) -> KafkaError | None:
         """Aborts what this id has left open, and shuts out whoever had it before. Raises Misconfigured.
@@ -160,10 +160,10 @@ class Transactor:
 
     def _add_offsets(self, offsets: Offsets, member: bytes) -> KafkaError | None:
         """On a thread of its own. If the group's coordinator has left the cluster, the client ignores the timeout."""
-        self._caller = self._caller or Caller(self._clock, "offsets")
+        self._side_thread = self._side_thread or SideThread(self._clock, "offsets")
         add = partial(self._writer.producer.send_offsets_to_transaction, listed(offsets), member, self.timeout_s)
         try:
-            self._caller.call(add, self.timeout_s + _STEP_S)
+            self._side_thread.call(add, self.timeout_s + _STEP_S)
         except TimeoutError:
             self.close()  # That thread keeps the producer. Whatever it still adds is aborted with the rest.
             return _NO_COORDINATOR

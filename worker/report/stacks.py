@@ -8,15 +8,15 @@ from typing import Any
 
 from kafkasup.shared.ipc.board import RUNNING, TOKEN
 from kafkasup.shared.ipc.views import ThreadView
-from kafkasup.worker.runtime import Runtime
+from kafkasup.worker.core_lock import CoreLock
 from kafkasup.worker.threads import Threads
 
 _IDLE_FRAMES, _MOST_FRAMES = 2, 30
 
 
-def view_threads(runtime: Runtime, threads: Threads) -> list[ThreadView]:
-    with runtime.core as core:
-        names = {each.token: str(each) for each in [*core.partitions, *(r.partition for r in core.borrowing.runs)]}
+def view_threads(lock: CoreLock, threads: Threads) -> list[ThreadView]:
+    with lock as core:
+        names = {each.origin.token: str(each.origin) for own in (core.partitions, core.borrowing.taken) for each in own}
     frames, rows = sys._current_frames(), threads.rows()
     stacks = [
         (thread.name, rows.get(thread), list(_callers(frames.get(thread.ident or 0)))[::-1])

@@ -5,11 +5,12 @@ from operator import attrgetter
 
 from kafkasup.shared.ipc.board import RUNNING, TOKEN
 from kafkasup.shared.ipc.views import Holder, PartitionView, key_text
-from kafkasup.worker.core.core import Cap
-from kafkasup.worker.core.history import Fault
+from kafkasup.worker.core.failure import Fault
 from kafkasup.worker.core.jobs import Job
 from kafkasup.worker.core.partition import Partition, State
-from kafkasup.worker.runtime import Runtime
+from kafkasup.worker.core.snapshot import Cap
+from kafkasup.worker.core_lock import CoreLock
+from kafkasup.worker.problems import Problems
 
 _SAMPLED_PARTITIONS = 8
 _REMEMBERED_KEYS, _SHOWN_KEYS = 32, 3
@@ -50,36 +51,38 @@ class _Past:
 
 
 class Viewer:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def __init__(self, core: CoreLock, rows: list[memoryview], problems: Problems) -> None:
+        self._core, self._rows, self._problems = core, rows, problems
         self._pasts: dict[Partition, _Past] = {}
 
     def look(self, partitions: list[Partition], now: float) -> list[PartitionView]:
         pasts = self._pasts = {each: self._pasts.get(each) or _Past() for each in partitions}
         running = defaultdict(list)
-        for row in self._runtime.rows:
+        for row in self._rows:
             if mark := row[RUNNING]:
                 running[row[TOKEN]].append(mark - 1)
         changed = [each for each, past in pasts.items() if not past.still_holds_for(each)]
         busiest_first = sorted(changed, key=lambda each: pasts[each].admitted - each.admitted)
         for rank, partition in enumerate(busiest_first):
             past, holder = pasts[partition], None
-            with self._runtime.core as core:
-                glance = core.glance(partition, running[partition.token], goes_on_sampling=rank < _SAMPLED_PARTITIONS)
+            with self._core as core:
+                snapshot = core.snapshot(
+                    partition, running[partition.token], goes_on_sampling=rank < _SAMPLED_PARTITIONS
+                )
                 # A borrower may yet start a record that it has.
                 is_paused = partition.state is State.PAUSED and not core.lending.runs_of(partition)
                 records, admitted = partition.records, partition.admitted
-            if glance.cap is not None:
-                text = f"{partition} starts no new record, because {records:,} are unfinished and {_CAPS[glance.cap]}"
-                self._runtime.problems.report("cap", text, lasts_s=2)
-            if glance.keys:
-                past.add_keys(glance.keys, partition.admitted - past.admitted, partition.records)
-            if glance.lowest is not None:
-                since = past.holder.since if past.holder and past.holder.offset == glance.lowest else now
-                holder = _failed(glance.lowest_job, since) or Holder(glance.lowest, since)
+            if snapshot.cap is not None:
+                text = f"{partition} starts no new record, because {records:,} are unfinished and {_CAPS[snapshot.cap]}"
+                self._problems.report("cap", text, lasts_s=2)
+            if snapshot.keys:
+                past.add_keys(snapshot.keys, partition.admitted - past.admitted, partition.records)
+            if snapshot.lowest is not None:
+                since = past.holder.since if past.holder and past.holder.offset == snapshot.lowest else now
+                holder = _failed(snapshot.lowest_job, since) or Holder(snapshot.lowest, since)
             past.holder, past.admitted = holder, admitted
             state = partition.token, records, is_paused, holder, past.hot_keys()
-            past.view = PartitionView(partition.id[0], partition.id[1], *state, _failed(glance.last_failed, 0.0))
+            past.view = PartitionView(partition.id[0], partition.id[1], *state, _failed(snapshot.last_failed, 0.0))
         return sorted(filter(None, [past.view for past in pasts.values()]), key=attrgetter("topic", "number"))
 
 

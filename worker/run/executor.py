@@ -2,30 +2,30 @@
 
 from collections.abc import Mapping
 
-from kafkasup.worker.core.partition import Partition
+from kafkasup.shared.clock import Clock
 from kafkasup.worker.core.queue import Queue
-from kafkasup.worker.runtime import Runtime
+from kafkasup.worker.core_lock import CoreLock
+from kafkasup.worker.shutdown import Shutdown
 
 
 class Executor:
-    """It takes runs from its queue in the core, and gives each back with its outcome."""
+    """It takes runs from its queue in the core, and settles each with its result."""
 
     is_behind = False
     """Whether the last `work` kept the consumer from fetching while it still had records to run."""
     is_served = False
     """Whether a thread has come to take its runs."""
 
-    def __init__(self, runtime: Runtime, *, is_shared: bool = True) -> None:
-        self.queue = Queue(is_shared=is_shared)
-        self._runtime = runtime
+    def __init__(self, core: CoreLock, clock: Clock, shutdown: Shutdown, queue: Queue) -> None:
+        self._core, self._clock, self._shutdown, self.queue = core, clock, shutdown, queue
 
     def work(self) -> float:
         """A consumer calls this on each turn. Returns how long that may wait for records."""
-        with self._runtime.core as core:
-            return core.tick(self.queue, self._runtime.clock.now())
+        with self._core as core:
+            return core.tick(self.queue, self._clock.now())
 
-    def cancel(self, partition: Partition) -> bool:
-        """End the calls of a closed partition, if that can be done. They stay unfinished, and cost no attempt."""
+    def cancel(self, token: int) -> bool:
+        """End the calls of a closed assignment, if that can be done. They stay unfinished, and cost no attempt."""
         return False
 
 

@@ -14,7 +14,7 @@ from kafkasup.worker.app.deadlines import deadline
 from kafkasup.worker.app.errors import refuse_unrun
 from kafkasup.worker.app.forks import end_if_forked
 from kafkasup.worker.app.loader import Program
-from kafkasup.worker.run.relay import Relay
+from kafkasup.worker.run.renewal import Renewal
 
 
 def new_runner() -> asyncio.Runner:
@@ -24,10 +24,10 @@ def new_runner() -> asyncio.Runner:
 
 @contextmanager
 def thread_hooks(
-    program: Program, context: Context, runner: asyncio.Runner | None = None, relay: Relay | None = None
+    program: Program, context: Context, runner: asyncio.Runner | None = None, renewal: Renewal | None = None
 ) -> Iterator[None]:
     """With no `runner`, async hooks are left out."""
-    if relay is not None and relay.is_taken:
+    if renewal is not None and renewal.is_taken:
         # No work waits for a renewal, so a hook that hangs in one must not cost the process.
         for hook in program.app._thread_start:
             _call(hook, context, runner)

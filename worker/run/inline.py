@@ -3,33 +3,40 @@
 No run starts later than a slice after a poll, so commits, rebalances and a stop wait for little more than one record.
 """
 
+from kafkasup.shared.clock import Clock
+from kafkasup.worker.core.queue import Queue
+from kafkasup.worker.core.runs import Result
+from kafkasup.worker.core_lock import CoreLock
+from kafkasup.worker.run.caller import Caller
 from kafkasup.worker.run.executor import Executor
-from kafkasup.worker.run.seat import Seat, settle
-from kafkasup.worker.runtime import Runtime
+from kafkasup.worker.shutdown import Shutdown
 
 _SLICE_S = 0.05
 
 
 class Inline(Executor):
-    def __init__(self, runtime: Runtime, seat: Seat) -> None:
-        super().__init__(runtime, is_shared=False)
-        self.seat = seat
-        """That of the thread that calls `work`."""
+    def __init__(self, core: CoreLock, clock: Clock, shutdown: Shutdown, caller: Caller) -> None:
+        super().__init__(core, clock, shutdown, Queue(is_shared=False))
+        self._caller = caller
+
+    def renew(self, caller: Caller) -> None:
+        """For the thread that calls `work` from now on."""
+        self._caller = caller
 
     def work(self) -> float:
-        lock, clock, shutdown, queue = self._runtime.core, self._runtime.clock.now, self._runtime.shutdown, self.queue
-        run, outcome, began = None, None, clock()
+        lock, clock, shutdown, queue, caller = self._core, self._clock.now, self._shutdown, self.queue, self._caller
+        run, result, began = None, Result(), clock()
         while True:
             with lock as core:
                 now = clock()
                 if run is None:
                     core.tick(queue, now)
                 else:
-                    settle(core, run, outcome, now)
+                    core.settle(run, result, now)
                 is_over = now > began + _SLICE_S or shutdown.requested
-                if is_over or (run := core.take(queue, self.seat.number, now)) is None:
+                if is_over or (run := core.take(queue, caller.seat, now)) is None:
                     wait_s = core.tick(queue, now)
                     break
-            outcome = self.seat.run(run)
+            result = caller.run(run)
         self.is_behind = is_over and bool(queue.turns)
         return 0 if queue.turns else wait_s

@@ -3,17 +3,19 @@
 import math
 from dataclasses import dataclass, field
 
+from kafkasup.shared.clock import Clock
 from kafkasup.shared.ipc.deaths import Death
 from kafkasup.shared.logs import logger
 from kafkasup.worker.app.errors import failure_of_death
+from kafkasup.worker.commit_requests import CommitRequests
 from kafkasup.worker.core.core import Core
 from kafkasup.worker.core.history import History
 from kafkasup.worker.core.lending import Account, Lent, Recalled
 from kafkasup.worker.core.queue import Queue
-from kafkasup.worker.run.seat import settle
-from kafkasup.worker.runtime import Runtime
+from kafkasup.worker.core_lock import CoreLock
+from kafkasup.worker.counts import Counts
 from kafkasup.worker.share.links import Link
-from kafkasup.worker.share.messages import Leaving, Loan, Recall, Result, Wish, columns_of
+from kafkasup.worker.share.messages import Answer, Leaving, Loan, Recall, Wish, columns_of
 from kafkasup.worker.share.neighbours import Neighbours
 from kafkasup.worker.source.journals import after_death
 
@@ -38,15 +40,22 @@ class _Borrower:
 
 
 class Lender:
-    def __init__(self, runtime: Runtime, neighbours: Neighbours, queues: list[Queue]) -> None:
+    def __init__(
+        self,
+        core: CoreLock,
+        clock: Clock,
+        counts: Counts,
+        requests: CommitRequests,
+        neighbours: Neighbours,
+        queues: list[Queue],
+    ) -> None:
         """`queues` has one for each pool."""
         self.handled = 0
         """Records that borrowers have run."""
-        self._runtime = runtime
-        self._neighbours = neighbours
-        self._queues = queues
+        self._core, self._clock, self._counts, self._requests = core, clock, counts, requests
+        self._neighbours, self._queues = neighbours, queues
         self._borrowers: list[_Borrower] = []
-        runtime.core.listeners.append(self._send)
+        core.listen(self._send)
 
     def links(self) -> list[Link]:
         return [each.link for each in self._borrowers]
@@ -60,20 +69,20 @@ class Lender:
         notes = {each: self._note_of(each, now) for each in self._borrowers}
         heard = {each: self._hear(each, now) for each in self._borrowers}
         handled = self.handled
-        with self._runtime.core as core:
-            now = self._runtime.clock.now()
+        with self._core as core:
+            now = self._clock.now()
             for borrower, messages in heard.items():
                 for message in messages:
-                    if isinstance(message, Result):
+                    if isinstance(message, Answer):
                         self._settle(core, borrower, message, now)
                 deaths = {} if messages and isinstance(messages[-1], Leaving) else notes[borrower]
                 if deaths is not None or (borrower.link.is_closed and not borrower.has_loans):
-                    self._part_from(core, borrower, deaths or {})
+                    self._part_from(core, borrower, deaths or {}, now)
             willing = [each for each in self._borrowers if is_busy and each.accounts and not each.link.is_closed]
             for pool, queue in enumerate(self._queues):
                 core.lending.offer(queue, [each.accounts[pool] for each in willing], now)
         if self.handled > handled:
-            self._runtime.count("lent", self.handled - handled)
+            self._counts.add("lent", self.handled - handled)
 
     def _note_of(self, borrower: _Borrower, now: float) -> dict[int, Death] | None:
         """By token, if it has died with loans."""
@@ -98,39 +107,27 @@ class Lender:
                 borrower.accounts = [Account(borrower) for _ in self._queues]
                 self._neighbours.take_deaths(wish.pid)  # Of an earlier process with that id.
             for account, terms in zip(borrower.accounts, wish.pools, strict=True):
-                account.window, account.length = terms
+                account.wish(*terms)
         return messages
 
-    def _settle(self, core: Core, borrower: _Borrower, result: Result, now: float) -> None:
-        account, ending = borrower.accounts[result.pool], result.ending
-        run = account.loans[result.number]
-        run.is_sending = result.is_sending
-        for job, outputs in zip(run.jobs, result.outputs, strict=False):
-            job.outputs = outputs
-        if ending is None:
-            core.lending.shorten(run, result.started)
+    def _settle(self, core: Core, borrower: _Borrower, answer: Answer, now: float) -> None:
+        pool, number, started, effects, result, asks_for_commit = answer
+        if result is None:
+            core.lending.shorten(borrower.accounts[pool], number, started, effects, now)
             return
-        core.lending.take_back(account, result.number, result.started)
-        run.calls, run.dropped, run.handled, run.took_s = ending.calls, ending.dropped, ending.handled, ending.took_s
-        run.ended_at = now
-        settle(core, run, ending.outcome, now)
-        self.handled += ending.handled
-        if ending.asks_for_commit:
-            self._runtime.commit_requests.ask(None)
+        core.settle(core.lending.take_back(borrower.accounts[pool], number, effects), result, now, started)
+        self.handled += result.handled
+        if asks_for_commit:
+            self._requests.ask(None)
 
-    def _part_from(self, core: Core, borrower: _Borrower, deaths: dict[int, Death]) -> None:
+    def _part_from(self, core: Core, borrower: _Borrower, deaths: dict[int, Death], now: float) -> None:
         suspects = {
-            token: {
-                each.offset: History(each, failure_of_death(each.cause), is_inherited=True)
-                for each in after_death((), death)
-            }
+            token: {each.offset: History(each, failure_of_death(each.cause)) for each in after_death((), death)}
             for token, death in deaths.items()
         }
         for account in borrower.accounts:
             for number, run in list(account.loans.items()):
-                core.lending.write_off(account, number, suspects.get(run.partition.token, {}))
-                if run.partition.token in suspects:  # A commit has to name them, before one can end this process too.
-                    core.committed(run.partition, None)
+                core.write_off(account, number, suspects.get(run.origin.token, {}), now)
         borrower.link.close()
         self._borrowers.remove(borrower)
 
@@ -149,11 +146,10 @@ class Lender:
 
 def _loan_of(lent: Lent) -> Loan:
     _, number, run, jobs, until = lent
-    partition = run.partition
     return Loan(
-        *(number, partition.id, partition.token, partition.assignment, run.branch.route.number, until),
+        *(number, run.origin, run.route, until),
         words=len(run.words),
-        is_sending=run.is_sending,
+        is_behind_effects=run.is_behind_effects,
         columns=columns_of(jobs),
         cells=[job.cell for job in jobs],
         batch_attempt=0 if jobs[0].batch is None else jobs[0].attempt,

@@ -4,11 +4,9 @@ from typing import Any, NamedTuple
 
 from confluent_kafka import Message
 
-from kafkasup.shared.api.outputs import Output
-from kafkasup.shared.api.store import Assignment
 from kafkasup.worker.core.jobs import Job
-from kafkasup.worker.core.partition import PartitionId
-from kafkasup.worker.run.seat import Outcome
+from kafkasup.worker.core.origin import Origin
+from kafkasup.worker.core.runs import Effects, Result
 
 _FIELDS = "offset", "key", "value", "headers", "timestamp"
 
@@ -24,29 +22,28 @@ class Wish(NamedTuple):
 
 class Loan(NamedTuple):
     number: int
-    partition: PartitionId
-    token: int
-    assignment: Assignment | None
+    origin: Origin
     route: int
     until: float
     words: int
     """How long the partition's ledger is."""
-    is_sending: bool
+    is_behind_effects: bool
     columns: list[list[Any]]
     cells: list[int]
     batch_attempt: int
     """0 unless the records are one batch."""
 
     def jobs(self) -> list[Job]:
-        topic, partition = self.partition
+        topic, partition = self.origin.partition
         messages = [
             Message(topic=topic, partition=partition, offset=at, key=key, value=value, headers=pairs, timestamp=stamp)
             for at, key, value, pairs, stamp in zip(*self.columns, strict=True)
         ]
         offsets = self.columns[0]
         if self.batch_attempt:
-            return [Job(messages[0], offsets[0], None, 0, 0, batch=messages, attempt=self.batch_attempt)]
-        return [Job(each, at, None, 0, cell) for each, at, cell in zip(messages, offsets, self.cells, strict=True)]
+            return [Job(messages[0], offsets[0], None, 0, 0, self.route, batch=messages, attempt=self.batch_attempt)]
+        columns = zip(messages, offsets, self.cells, strict=True)
+        return [Job(each, at, None, 0, cell, self.route) for each, at, cell in columns]
 
 
 def columns_of(jobs: list[Job]) -> list[list[Any]]:
@@ -59,27 +56,15 @@ class Recall(NamedTuple):
     cancels: bool
 
 
-class Ending(NamedTuple):
-    """How a loan's run ended. The figures are a `Run`'s."""
-
-    outcome: Outcome
-    calls: int
-    dropped: int
-    handled: int
-    took_s: float
-    asks_for_commit: bool
-
-
-class Result(NamedTuple):
-    """With no `ending` the last job that was started still runs, and another result follows."""
+class Answer(NamedTuple):
+    """With no `result` the last job that was started still runs, and another answer follows."""
 
     pool: int
     number: int
     started: int
-    is_sending: bool
-    outputs: list[list[Output] | None]
-    """For each job that was started, if it is sending."""
-    ending: Ending | None
+    effects: dict[int, Effects]
+    result: Result | None
+    asks_for_commit: bool = False
 
 
 class Leaving(NamedTuple):

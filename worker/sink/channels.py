@@ -5,11 +5,10 @@ from collections.abc import Callable
 from typing import Protocol
 
 from kafkasup.shared.clock import Clock
-from kafkasup.worker.core.metadata import Commit
-from kafkasup.worker.core.partition import Partition
+from kafkasup.worker.core.partition import Checkpoint, Partition
 from kafkasup.worker.kafka.member import CommitErrors, Member, Offsets, Stored
 
-Checkpoints = dict[Partition, Commit]
+Checkpoints = dict[Partition, Checkpoint]
 OnAnswer = Callable[[CommitErrors], None]
 
 _IN_FLIGHT_PATIENCE_S = 3
@@ -19,7 +18,7 @@ _RESEND_S = 0.25
 
 
 class Channel(Protocol):
-    """For the consumer's thread. Checkpoints must be passed on before the next ones are taken."""
+    """For the consumer's thread."""
 
     breakdown: str
     """Why it can commit nothing more, if so. It takes a new consumer to go on."""
@@ -61,7 +60,7 @@ class PlainChannel:
         partition, sent = next(iter(in_flight.items()))
         until, was_seen = self._clock.now() + _IN_FLIGHT_PATIENCE_S, False
         while (left := until - self._clock.now()) > 0:
-            has_landed = self._member.committed([partition.id], left).get(partition.id, Stored()).commit == sent
+            has_landed = self._member.committed([partition.id], left).get(partition.id, Stored()).commit == sent.commit
             if has_landed and was_seen:
                 return
             self._clock.sleep(_RESEND_S if has_landed else _LOOK_EVERY_S)
@@ -75,4 +74,4 @@ class PlainChannel:
 
 
 def offsets_of(checkpoints: Checkpoints) -> Offsets:
-    return {partition.id: commit for partition, commit in checkpoints.items()}
+    return {partition.id: each.commit for partition, each in checkpoints.items()}

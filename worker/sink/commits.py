@@ -2,21 +2,30 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import product
 
 from confluent_kafka import KafkaError
 
+from kafkasup.shared.api.interceptors import Interceptor
+from kafkasup.shared.clock import Clock
 from kafkasup.shared.config.client_settings import session_timeout_s
+from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.errors import Misconfigured
 from kafkasup.shared.logs import logger
 from kafkasup.worker.app.deadlines import deadline
 from kafkasup.worker.app.errors import FailureLog, failure_of
+from kafkasup.worker.commit_requests import CommitRequests
 from kafkasup.worker.core.metadata import Commit
-from kafkasup.worker.core.partition import Owner, Partition, PartitionId, label
+from kafkasup.worker.core.origin import PartitionId, label
+from kafkasup.worker.core.partition import Checkpoint, Partition
 from kafkasup.worker.core.progress import Progress
-from kafkasup.worker.kafka.member import CommitErrors
-from kafkasup.worker.runtime import IDLE_WAIT_S, SHORT_WAIT_S, Runtime
+from kafkasup.worker.core.totals import ConsumerTotals
+from kafkasup.worker.core_lock import CoreLock
+from kafkasup.worker.counts import Counts
+from kafkasup.worker.kafka.member import IDLE_WAIT_S, SHORT_WAIT_S, CommitErrors
+from kafkasup.worker.problems import Problems
+from kafkasup.worker.shutdown import Shutdown
 from kafkasup.worker.sink.channels import Channel, Checkpoints
 
 _RETRY_S = 0.05
@@ -38,19 +47,27 @@ _NOT_OURS = (
 _SMALL_METADATA = "The broker's offset.metadata.max.bytes is below its default of 4096"
 
 
+@dataclass(eq=False, kw_only=True)
 class Commits:
-    def __init__(
-        self, runtime: Runtime, channel: Channel, owner: Owner, on_committed: Callable[[Partition, Commit], None]
-    ) -> None:
-        self._runtime = runtime
-        self._clock = runtime.clock
-        self._channel = channel
-        self._owner = owner
-        self._on_committed = on_committed
-        self._trusted_for_s = session_timeout_s(runtime.settings) / 2
+    settings: Settings
+    core: CoreLock
+    clock: Clock
+    shutdown: Shutdown
+    problems: Problems
+    counts: Counts
+    requests: CommitRequests
+    interceptors: list[Interceptor]
+    channel: Channel
+    totals: ConsumerTotals
+    partitions: Callable[[], list[Partition]]
+    """All of its consumer's."""
+    on_committed: Callable[[Partition, Commit], None]
+
+    def __post_init__(self) -> None:
+        self._trusted_for_s = session_timeout_s(self.settings) / 2
         self._requests_seen = self._finished_before = 0
         self._due = self._rests_until = 0.0
-        self._renewed_at = self._clock.now()
+        self._renewed_at = self.clock.now()
         self._offsets_only = self._is_distrusted = False
         self._log = FailureLog()
         self.in_flight: Checkpoints = {}
@@ -59,73 +76,76 @@ class Commits:
     @property
     def is_at_rest(self) -> bool:
         """Whether the commits that the broker has are the last: none of ours, or of our predecessor's, can follow."""
-        return self._channel.poll() and not self.in_flight
+        return self.channel.poll() and not self.in_flight
 
     @property
     def breakdown(self) -> str:
-        return self._channel.breakdown
+        return self.channel.breakdown
 
     def hurry(self, within_s: float = 0.0) -> None:
         """Bring the next commit forward."""
-        self._due = min(self._due, self._clock.now() + within_s)
+        self._due = min(self._due, self.clock.now() + within_s)
 
     def doubt(self, partitions: Iterable[Partition]) -> None:
         """It takes a new commit to show that these are ours. An answer that is on its way may be old news."""
-        with self._runtime.core as core:
+        with self.core as core:
             for partition in partitions:
-                core.committed(partition, None)
+                core.confirm(partition, None)
         self._is_distrusted = bool(self.in_flight)
         self.hurry()
 
-    def keep_trust(self, now: float, partitions: Callable[[], list[Partition]]) -> None:
+    def keep_trust(self, now: float) -> None:
         """Call on each turn of any loop of the consumer's thread. A long gap between two calls may have been a freeze.
 
         The group may have replaced this member meanwhile, and the client have yet to learn of that.
         """
-        if now > self._owner.trust.until:
-            self.doubt(partitions())
-        with self._runtime.core as core:
-            core.trust(self._owner, now + self._trusted_for_s)
+        if now > self.totals.trusted_until:
+            self.doubt(self.partitions())
+        with self.core:
+            self.totals.trust(now + self._trusted_for_s)
 
-    def tick(self, now: float, partitions: Callable[[], list[Partition]]) -> float:
+    def tick(self, now: float) -> float:
         """Start a commit if one is due. Never blocks. Returns how soon to call again."""
-        settings, owner = self._runtime.settings, self._owner
+        settings, totals = self.settings, self.totals
         has_outputs = settings.exactly_once  # Then a record is finished only by its commit.
-        finished = owner.finished + owner.returned * has_outputs - self._finished_before
+        finished = totals.finished + totals.returned * has_outputs - self._finished_before
         if self.is_at_rest and (
-            (requests := self._runtime.commit_requests.count()) != self._requests_seen
+            (requests := self.requests.count()) != self._requests_seen
             or now >= self._due
-            or ((owner.confirming or (has_outputs and owner.wants_commit)) and now >= self._rests_until)
+            or ((totals.confirming or (has_outputs and totals.wants_commit)) and now >= self._rests_until)
             or 0 < (settings.commit_every or 0) <= finished
         ):
             self._due, self._requests_seen = now + settings.commit_interval, requests
-            self._finished_before, owner.wants_commit = self._finished_before + finished, False
+            self._finished_before += finished
+            with self.core as core:
+                totals.want_commit(False)
+                changed = core.changed(totals)
             if now > self._renewed_at + _RENEW_EVERY_S:
-                self._renewed_at, due = now, self._checkpoints(partitions())
+                self._renewed_at, due = now, self._checkpoints(self.partitions())
             else:
-                due = self.uncommitted(list(owner.live))
+                due = self.uncommitted(changed)
             if due:
-                self._channel.start(due, self._on_answer)
+                self.channel.start(due, self._on_answer)
                 self.in_flight = due
-        is_counting = settings.commit_every and (finished or owner.records)
-        if owner.confirming or is_counting or (has_outputs and owner.wants_commit):
+        is_counting = settings.commit_every and (finished or totals.records)
+        if totals.confirming or is_counting or (has_outputs and totals.wants_commit):
             return SHORT_WAIT_S
-        return min(max(self._due - now, SHORT_WAIT_S), IDLE_WAIT_S) if has_outputs and owner.records else IDLE_WAIT_S
+        return min(max(self._due - now, SHORT_WAIT_S), IDLE_WAIT_S) if has_outputs and totals.records else IDLE_WAIT_S
 
     def uncommitted(self, partitions: Iterable[Partition]) -> Checkpoints:
-        return {each: commit for each, commit in self._checkpoints(partitions).items() if commit != each.committed}
+        return {each: own for each, own in self._checkpoints(partitions).items() if own.commit != each.committed}
 
     def settle(self, partitions: Collection[Partition], until: float) -> None:
         """Commit these and wait for the answer. For a revoke, where there is no polling."""
         if due := self.uncommitted(partitions):
-            self._channel.wait_for(self.in_flight, due, until)
+            self.channel.wait_for(self.in_flight, due, until)
         while due := self.uncommitted(partitions):
-            errors = self._channel.commit(due, until)
+            errors = self.channel.commit(due, until)
             self._note(due, errors)
             self._tell(due, errors)
             # While our revoke is open the group cannot move on, unless it has moved on without us.
             is_final = any(error.code() in _NOT_OURS + _REBALANCING for error in errors.values())
-            if errors and (is_final or self._clock.now() >= until):
+            if errors and (is_final or self.clock.now() >= until):
                 logger.warning(
                     "The last commit of {} failed: {}. An owner on another host will run again what finished "
                     "since the commit before.",
@@ -134,21 +154,24 @@ class Commits:
                 )
                 return
             if errors:
-                self._clock.sleep(_RETRY_S)
+                self.clock.sleep(_RETRY_S)
+
+    def close(self) -> None:
+        self.channel.close()
 
     def _checkpoints(self, partitions: Iterable[Partition]) -> Checkpoints:
-        checkpoints, room_bytes = {}, self._channel.room_bytes
+        checkpoints, room_bytes = {}, self.channel.room_bytes
         if room_bytes < math.inf:  # The oldest outputs get the room.
-            with self._runtime.core:
-                partitions = sorted(partitions, key=lambda each: each.outbox.since)
+            with self.core:
+                partitions = sorted(partitions, key=lambda each: each.unsent.since)
         for partition in partitions:
-            with self._runtime.core as core:
-                commit = core.checkpoint(partition, room_bytes)
-            room_bytes -= partition.outbox.covered_bytes
+            with self.core as core:
+                commit, returned = core.checkpoint(partition, room_bytes)
+            room_bytes -= sum(each.size for each in returned)
             if self._offsets_only:
                 bare = Progress(commit.progress.commit_point)
                 commit = replace(commit, progress=bare, suspects=commit.suspects[:4], attempts=())
-            checkpoints[partition] = commit
+            checkpoints[partition] = Checkpoint(commit, returned)
         return checkpoints
 
     def _on_answer(self, errors: CommitErrors) -> None:
@@ -160,38 +183,38 @@ class Commits:
         self._note(sent, errors)
         if errors:
             wait_s = _RETRY_S if all(error.code() in _SOON_MENDED for error in errors.values()) else 0.5
-            self._rests_until = self._clock.now() + wait_s
+            self._rests_until = self.clock.now() + wait_s
             self.hurry(wait_s)
 
     def _tell(self, sent: Checkpoints, errors: CommitErrors) -> None:
-        self._runtime.count("failed_commits" if errors else "commits")
-        if not (interceptors := self._runtime.program.app._interceptors):
+        self.counts.add("failed_commits" if errors else "commits")
+        if not self.interceptors:
             return
         by_outcome: dict[str | None, dict[PartitionId, int]] = {}
-        for partition, commit in sent.items():
+        for partition, (commit, _) in sent.items():
             outcome = errors[partition.id].str() if partition.id in errors else None
             by_outcome.setdefault(outcome, {})[partition.id] = commit.progress.commit_point
-        for (outcome, offsets), interceptor in product(by_outcome.items(), interceptors):
+        for (outcome, offsets), interceptor in product(by_outcome.items(), self.interceptors):
             try:
                 with deadline(name := f"{type(interceptor).__name__}.on_commit"):
                     interceptor.on_commit(dict(offsets), outcome)
             except BaseException as failure:  # Even SystemExit: it would end the consumer.
-                self._log.write(f"{name} failed.", failure_of(failure).trace, self._clock.now())
+                self._log.write(f"{name} failed.", failure_of(failure).trace, self.clock.now())
 
     def _note(self, sent: Checkpoints, errors: CommitErrors) -> None:
-        problems = self._runtime.problems
-        for partition, commit in sent.items():
+        problems = self.problems
+        for partition, (commit, _) in sent.items():
             if partition.id not in errors:
-                self._on_committed(partition, commit)
-                with self._runtime.core as core:
-                    core.committed(partition, commit)
+                self.on_committed(partition, commit)
+                with self.core as core:
+                    core.confirm(partition, commit)
         for error in errors.values():
             if error.code() != KafkaError.OFFSET_METADATA_TOO_LARGE:
                 if error.code() not in _SOON_MENDED:
                     problems.report(("commit", error.code()), f"A commit failed: {error.str()}.", lasts_s=5)
-            elif (settings := self._runtime.settings).exactly_once:
+            elif (settings := self.settings).exactly_once:
                 text = f"{_SMALL_METADATA}, and exactly_once needs that much to list what has finished. Raise it."
-                self._runtime.shutdown.refuse(Misconfigured(text), settings.drain_timeout)
+                self.shutdown.refuse(Misconfigured(text), settings.drain_timeout)
             else:
                 self._offsets_only = True
                 text = "so commits now leave out the records that finished ahead of others"

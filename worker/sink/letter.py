@@ -3,7 +3,7 @@
 from typing import Any
 
 from kafkasup.shared.api.outputs import Headers
-from kafkasup.worker.core.history import Failure
+from kafkasup.worker.core.failure import Failure
 
 SPRING = "kafka_dlt-"
 _VERSION = "kafkasup_dlt-version"

@@ -7,8 +7,10 @@ attempt stops its own partition, but keeps no round open for the others.
 import math
 
 from kafkasup.shared.config.client_settings import batch_records
+from kafkasup.shared.config.settings import Settings
 from kafkasup.worker.core.partition import Partition, State
-from kafkasup.worker.runtime import IDLE_WAIT_S, SHORT_WAIT_S, Runtime
+from kafkasup.worker.core_lock import CoreLock
+from kafkasup.worker.kafka.member import IDLE_WAIT_S, SHORT_WAIT_S
 from kafkasup.worker.sink.commits import Commits
 
 _POLL_S = 0.0005
@@ -16,10 +18,8 @@ _POLL_S = 0.0005
 
 
 class Rounds:
-    def __init__(self, runtime: Runtime, commits: Commits) -> None:
-        settings = runtime.settings
-        self._core = runtime.core
-        self._commits = commits
+    def __init__(self, settings: Settings, core: CoreLock, commits: Commits) -> None:
+        self._core, self._commits = core, commits
         self._records = 1 if settings.commit_mode == "record" else batch_records(settings)
         # A partition that is slowed must not keep a round open for long.
         self._share = math.ceil((settings.partition_rate_limit or 10 * self._records) / 10)
@@ -29,11 +29,11 @@ class Rounds:
         self._unsettled: set[Partition] = set()
         self._began: dict[Partition, float] = {}
 
-    def advance(self, partitions: list[Partition], now: float) -> float:
+    def advance(self, now: float) -> float:
         """Returns how soon to call again."""
-        partitions = [each for each in partitions if each.state is State.ACTIVE]
-        self._unsettled.intersection_update(partitions)
-        with self._core:
+        with self._core as core:
+            partitions = [each for each in core.changed(self._commits.totals) if each.state is State.ACTIVE]
+            self._unsettled.intersection_update(partitions)
             busy = {each for each in self._unsettled if each.is_busy}
             resting = [each for each in partitions if each in self._unsettled and each not in busy]
             working = {each for each in resting if each.is_working}
@@ -45,7 +45,7 @@ class Rounds:
         held = busy | uncommitted
         if not (held and self._is_shared):
             self._unsettled = held | working
-            waiting = [each for each in partitions if each.backlog.records and each not in self._unsettled]
+            waiting = [each for each in partitions if each.backlog and each not in self._unsettled]
             held |= self._begin(waiting, now)
         return _POLL_S if held else 4 * SHORT_WAIT_S if self._unsettled else IDLE_WAIT_S
 

@@ -10,14 +10,17 @@ from dataclasses import dataclass
 
 from confluent_kafka import KafkaError
 
+from kafkasup.shared.clock import Clock
 from kafkasup.shared.errors import Misconfigured
 from kafkasup.worker.core.sending import Collected
 from kafkasup.worker.kafka.member import CLIENT_ERRORS, CommitErrors, Member, Offsets
 from kafkasup.worker.kafka.transactor import Transactor
 from kafkasup.worker.kafka.writer import AGAIN
-from kafkasup.worker.runtime import Runtime
-from kafkasup.worker.sink import outcomes
+from kafkasup.worker.problems import Problems
+from kafkasup.worker.roster import Roster
+from kafkasup.worker.shutdown import Shutdown
 from kafkasup.worker.sink.channels import Checkpoints, OnAnswer, offsets_of
+from kafkasup.worker.sink.outcomes import Outcomes, outputs_of
 
 _LEAST_PATIENCE_S = 0.7
 """For a last commit, which may be past its deadline before it starts."""
@@ -36,34 +39,40 @@ class _Transaction:
     """Set last, by the channel's thread."""
 
 
+@dataclass(eq=False, kw_only=True)
 class Transactions:
     """It has a thread of its own, for as long as its consumer lives."""
 
-    def __init__(self, runtime: Runtime, member: Member, transactional_id: str) -> None:
+    drain_timeout_s: float
+    clock: Clock
+    shutdown: Shutdown
+    problems: Problems
+    roster: Roster
+    outcomes: Outcomes
+    member: Member
+    transactor: Transactor
+
+    def __post_init__(self) -> None:
         self.breakdown, self.room_bytes = "", math.inf
-        self._runtime, self._clock = runtime, runtime.clock
-        self._member = member
-        self._transactor = Transactor(runtime.new_writer(transactional_id), runtime.clock)
-        self._bell = runtime.clock.bell()
+        self._bell = self.clock.bell()
         self._current: _Transaction | None = None
         self._has_fenced = self._is_closed = False
-        self._waiting_since = self._alive_at = runtime.clock.now()
-        runtime.clock.start_thread(self._serve, "transactions")
+        self._waiting_since = self._alive_at = self.clock.now()
+        self.clock.start_thread(self._serve, "transactions")
 
     def poll(self) -> bool:
         if (current := self._current) is not None and current.errors is not None:
             self._current = None
             current.on_answer(current.errors)
         is_ready = self._has_fenced and self._current is None
-        if not is_ready and self._clock.now() > self._alive_at + 2 * self._transactor.timeout_s + _STUCK_AFTER_S:
+        if not is_ready and self.clock.now() > self._alive_at + 2 * self.transactor.timeout_s + _STUCK_AFTER_S:
             self.breakdown = self.breakdown or "A transaction is stuck inside the Kafka client."
         return is_ready and not self.breakdown
 
     def start(self, checkpoints: Checkpoints, on_answer: OnAnswer) -> None:
-        self._alive_at = self._clock.now()
-        with self._runtime.core as core:
-            collected = core.collect_covered(checkpoints)
-        self._current = _Transaction(offsets_of(checkpoints), collected, self._member.group_metadata(), on_answer)
+        self._alive_at = self.clock.now()
+        collected = {partition: each.returned for partition, each in checkpoints.items()}
+        self._current = _Transaction(offsets_of(checkpoints), collected, self.member.group_metadata(), on_answer)
         self._ring()
 
     def wait_for(self, in_flight: Checkpoints, due: Checkpoints, until: float) -> None:
@@ -82,64 +91,65 @@ class Transactions:
         self._ring()
 
     def _wait(self, until: float) -> None:
-        until = max(until, self._clock.now() + _LEAST_PATIENCE_S)
-        while not (self.poll() or self.breakdown) and self._clock.now() < until:
-            self._clock.sleep(0.002)
+        until = max(until, self.clock.now() + _LEAST_PATIENCE_S)
+        while not (self.poll() or self.breakdown) and self.clock.now() < until:
+            self.clock.sleep(0.002)
 
     def _ring(self) -> None:
         with contextlib.suppress(RuntimeError):  # It has been rung already.
             self._bell.release()
 
     def _serve(self) -> None:
-        runtime, cause = self._runtime, "The thread for transactions has ended."
+        cause = "The thread for transactions has ended."
         try:
-            with runtime.shutdown.on_error(unless=CLIENT_ERRORS):
+            with self.shutdown.on_error(unless=CLIENT_ERRORS):
                 self._connect_and_run()
         except Misconfigured as refusal:
-            runtime.shutdown.refuse(refusal, runtime.settings.drain_timeout)
+            self.shutdown.refuse(refusal, self.drain_timeout_s)
             cause = str(refusal)
         except CLIENT_ERRORS as failure:
             cause = str(failure)
         self.breakdown = cause
-        self._transactor.close()
+        self.transactor.close()
 
     def _connect_and_run(self) -> None:
-        while not self._is_closed and (error := self._transactor.connect(self._is_wanted)):
+        while not self._is_closed and (error := self.transactor.connect(self._is_wanted)):
             if self._is_wanted():
-                self._runtime.problems.report("fence", f"Transactions cannot start yet: {error.str()}.", lasts_s=2)
-                self._clock.sleep(0.5)
+                self.problems.report("fence", f"Transactions cannot start yet: {error.str()}.", lasts_s=2)
+                self.clock.sleep(0.5)
         self._has_fenced = True
-        self._runtime.can_commit |= not self._is_closed
+        if not self._is_closed:
+            self.roster.allow_commits()
         while not self._is_closed:
             if (current := self._current) is not None and current.errors is None:
                 error = self._run(current)
                 current.errors = {} if error is None else dict.fromkeys(current.offsets, error)
             elif not self._bell.acquire(timeout=1):
-                self._transactor.poll()
+                self.transactor.poll()
 
     def _run(self, transaction: _Transaction) -> KafkaError | None:
         offsets, collected, member = transaction.offsets, transaction.collected, transaction.member
         if member is None:
             return _NOT_A_MEMBER
-        self._waiting_since = self._clock.now()
-        error = self._transactor.commit(outcomes.outputs_of(collected), offsets, member, self._is_wanted)
-        self._fit_room(collected, self._clock.now() - self._waiting_since)
+        self._waiting_since = self.clock.now()
+        error = self.transactor.commit(outputs_of(collected), offsets, member, self._is_wanted)
+        self._fit_room(collected, self.clock.now() - self._waiting_since)
         if error is None:
             # Here, and not with the answer: nothing that happens to that may get these outputs written again.
-            outcomes.note_delivered(self._runtime, collected)
+            self.outcomes.delivered(collected)
         elif error is AGAIN:
-            outcomes.rewind_refused(self._runtime, collected)
+            self.outcomes.rewind_refused(collected)
         return error
 
     def _fit_room(self, collected: Collected, took_s: float) -> None:
         """Behind a quota or a slow link, a transaction with all that waits would time out again and again."""
         size = sum(entry.size for entries in collected.values() for entry in entries)
-        if took_s > self._transactor.timeout_s / 2:
+        if took_s > self.transactor.timeout_s / 2:
             self.room_bytes = max(size / 4, _LEAST_ROOM_BYTES)
-        elif took_s < self._transactor.timeout_s / 8:
+        elif took_s < self.transactor.timeout_s / 8:
             self.room_bytes = max(self.room_bytes, 2 * size)
 
     def _is_wanted(self) -> bool:
-        self._alive_at = self._clock.now()
-        outcomes.note_wait(self._runtime, "A transaction", self._waiting_since)
+        self._alive_at = self.clock.now()
+        self.outcomes.waiting("A transaction", self._waiting_since)
         return not self._is_closed

@@ -1,46 +1,60 @@
 """Turns an assignment into partitions that are ready for work: asks the broker, the stores and the listeners."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from typing import NamedTuple
 
+from kafkasup.shared.ipc.instructions import Instruction
 from kafkasup.shared.logs import logger
 from kafkasup.worker.app.errors import failure_of
-from kafkasup.worker.core.partition import Owner, PartitionId, label
-from kafkasup.worker.core.queue import Queue
-from kafkasup.worker.kafka.cluster import Topic
+from kafkasup.worker.app.loader import Program
+from kafkasup.worker.core.origin import PartitionId, label
+from kafkasup.worker.core.partition import Start
+from kafkasup.worker.host.disk import Journal
+from kafkasup.worker.kafka.cluster import Cluster, Topic
 from kafkasup.worker.kafka.log_bounds import Bounds
 from kafkasup.worker.kafka.member import Member, Stored
-from kafkasup.worker.runtime import Runtime
-from kafkasup.worker.source.claim import Claim, epoch_to_check
-from kafkasup.worker.source.feed import Feed
-from kafkasup.worker.source.listeners import ask_where_to_start
+from kafkasup.worker.source.claim import Claim, Claimant, epoch_to_check
+from kafkasup.worker.source.listeners import Listeners
 from kafkasup.worker.source.starting_point import Log
 
 _TIMEOUT_S = 2
 _COMPLAIN_AFTER_S = 10
 
 
+class Claimed(NamedTuple):
+    start: Start
+    journal: Journal
+    instruction: Instruction | None
+
+
 class Claims:
-    def __init__(self, runtime: Runtime, member: Member, queues: Mapping[int, Queue], owner: Owner) -> None:
-        self._queues = queues
-        self._owner = owner
-        self._now = runtime.clock.now
-        self._runtime = runtime
-        self._member = member
+    def __init__(self, claimant: Claimant, cluster: Cluster, program: Program, listeners: Listeners, member: Member):
+        self._claimant, self._cluster, self._program, self._listeners = claimant, cluster, program, listeners
+        self._member, self._now = member, claimant.clock.now
         self._next_try = 0.0
         self.wanted: dict[PartitionId, float] = {}
         """Assigned and not claimed yet, with the time of the assignment."""
-        self.refused: dict[PartitionId, list[int]] = {}
+        self._refused: dict[PartitionId, list[int]] = {}
         """For the next claim: the offsets of records that had an output among some that the broker refused."""
 
-    def try_now(self) -> list[Feed]:
+    def want(self, partitions: Iterable[PartitionId], now: float) -> None:
+        self.wanted |= dict.fromkeys(partitions, now)
+
+    def give_up(self, partitions: Iterable[PartitionId]) -> list[PartitionId]:
+        """Returns those of them that were still wanted."""
+        return [which for which in partitions if self.wanted.pop(which, None) is not None]
+
+    def remember_refused(self, which: PartitionId, offsets: list[int]) -> None:
+        self._refused[which] = offsets
+
+    def try_now(self) -> list[Claimed]:
         """Claim what can be claimed. Blocks for some seconds if the broker does not answer."""
         started = self._now()
         if started < self._next_try:
             return []
         claimed = self._claim()
-        for feed in claimed:
-            del self.wanted[feed.partition.id]
+        self.give_up(each.start.origin.partition for each in claimed)
         if claimed:
             logger.info("Took over {}.", _starts(claimed))
         now = self._now()
@@ -49,8 +63,8 @@ class Claims:
         self._next_try = now + max(now - started, min(waited, 1), 0.02) if self.wanted else 0.0
         return claimed
 
-    def _claim(self) -> list[Feed]:
-        runtime, cluster = self._runtime, self._runtime.cluster
+    def _claim(self) -> list[Claimed]:
+        claimant, cluster = self._claimant, self._cluster
         stored = self._member.committed(self.wanted, _TIMEOUT_S)
         described = cluster.describe({topic for topic, _ in stored})
         topics = {name: topic for name, topic in described.items() if isinstance(topic, Topic)}
@@ -68,13 +82,13 @@ class Claims:
         overdue = [each for each, since in self.wanted.items() if self._now() - since > _COMPLAIN_AFTER_S]
         if silent := [label(each) for each in overdue if each not in logs]:
             text = f"The broker has not yet said where to start {', '.join(silent)}. Still asking."
-            runtime.problems.report(("claim", silent[0]), text, lasts_s=10)
+            claimant.problems.report(("claim", silent[0]), text, lasts_s=10)
         claims: list[Claim] = []
         try:
             # A store that does not answer costs a timeout for each. Those that have been tried go to the back.
             until = self._now() + _TIMEOUT_S
             for which in [each for each in self.wanted if each in logs]:
-                claim = Claim(runtime, which, topics[which[0]].id, stored[which], logs[which], counts.get(which[0], 0))
+                claim = Claim(claimant, which, topics[which[0]].id, stored[which], logs[which], counts.get(which[0], 0))
                 claims += [claim] if self._attempt([claim], "its store", claim.ask_store) else []
                 self.wanted[which] = self.wanted.pop(which)
                 if self._now() > until:
@@ -83,19 +97,19 @@ class Claims:
                 return []
             for claim in claims:
                 claim.follow_instruction()
-            feeds = [
-                claim.open(self._queues, self._owner, self.refused.pop(claim.which, []))
+            claimed = [
+                Claimed(*claim.start(self._refused.pop(claim.which, [])), claim.instruction)
                 for claim in self._with_fresh_logs(claims)
                 if claim.settle() and self._attempt([claim], "its store", partial(claim.move_store, self._member))
             ]
         finally:
-            runtime.program.close_stores()
-        self._tell_of_missing_commits(feeds, stored)
-        return feeds
+            self._program.close_stores()
+        self._tell_of_missing_commits(claimed, stored)
+        return claimed
 
-    def _tell_of_missing_commits(self, feeds: list[Feed], stored: Mapping[PartitionId, Stored]) -> None:
-        settings = self._runtime.settings
-        starts = _starts([feed for feed in feeds if stored[feed.partition.id].offset is None])
+    def _tell_of_missing_commits(self, claimed: list[Claimed], stored: Mapping[PartitionId, Stored]) -> None:
+        settings = self._claimant.settings
+        starts = _starts([each for each in claimed if stored[each.start.origin.partition].offset is None])
         if starts and settings.start_alone is None:
             logger.info(
                 "Group {} has no commit for these partitions, and starts at {}. They are new to it, or its offsets "
@@ -107,7 +121,7 @@ class Claims:
     def _with_fresh_logs(self, claims: list[Claim]) -> list[Claim]:
         """A start past the log's end may only be newer than our look at the log. That must not pass for a reset."""
         doubtful = [claim for claim in claims if (claim.offset or 0) > claim.log.end]
-        logs = self._logs(self._runtime.cluster.logs.bounds([claim.which for claim in doubtful]))
+        logs = self._logs(self._cluster.logs.bounds([claim.which for claim in doubtful]))
         # With yet another leader, the log may have been cut again.
         fresh = [claim for claim in doubtful if claim.which in logs and logs[claim.which].epoch == claim.log.epoch]
         for claim in fresh:
@@ -115,16 +129,16 @@ class Claims:
         return [claim for claim in claims if claim not in doubtful or claim in fresh]
 
     def _logs(self, bounds: dict[PartitionId, Bounds]) -> dict[PartitionId, Log]:
-        fallbacks = self._runtime.cluster.logs.fallbacks(bounds)
+        fallbacks = self._cluster.logs.fallbacks(bounds)
         return {
             each: Log(bounds[each].first, bounds[each].end, at, bounds[each].epoch) for each, at in fallbacks.items()
         }
 
     def _ask_listeners(self, claims: list[Claim], bounds: dict[PartitionId, Bounds]) -> None:
-        targets = ask_where_to_start(self._runtime, {claim.which: claim.offset for claim in claims})
-        if self._runtime.settings.backfill:  # Its range stands.
+        targets = self._listeners.ask_where_to_start({claim.which: claim.offset for claim in claims})
+        if self._claimant.settings.backfill:  # Its range stands.
             return
-        offsets = self._runtime.cluster.logs.offsets_of(targets, bounds)
+        offsets = self._cluster.logs.offsets_of(targets, bounds)
         if len(offsets) < len(targets):
             raise TimeoutError("The broker did not say which offsets the chosen times stand for.")
         for claim in claims:
@@ -138,11 +152,11 @@ class Claims:
         except BaseException as error:
             names, failure = ", ".join(label(claim.which) for claim in claims), failure_of(error)
             text = f"{names} cannot start, because {who} raised {type(error).__name__}: {failure.message}"
-            self._runtime.problems.report(("claim", who), text, lasts_s=10, detail=failure.trace)
+            self._claimant.problems.report(("claim", who), text, lasts_s=10, detail=failure.trace)
             return False
         return True
 
 
-def _starts(feeds: list[Feed]) -> str:
-    starts = sorted((feed.partition.id, feed.partition.position) for feed in feeds)
+def _starts(claimed: list[Claimed]) -> str:
+    starts = sorted((each.start.origin.partition, each.start.progress.commit_point) for each in claimed)
     return ", ".join(f"{label(which)}@{position}" for which, position in starts)

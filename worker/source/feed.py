@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kafkasup.shared.ipc.instructions import Instruction
+from kafkasup.worker.core.metadata import Commit
 from kafkasup.worker.core.partition import Partition
-from kafkasup.worker.host.disk import Journal
+from kafkasup.worker.host.disk import Disk, Journal
 from kafkasup.worker.source.budget import Load
 
 
@@ -41,6 +42,13 @@ class Feed:
     """A later leader epoch that has shown up, for which the position has been checked."""
     readable_end: int = -1
     """Where the client last found nothing more to read."""
+
+    def committed(self, commit: Commit, disk: Disk) -> None:
+        """The broker has it."""
+        self.journal.remove_superseded()
+        if (told := self.instruction) and (told.kind == "seek" or commit.progress.is_finished(told.offset)):
+            disk.remove_instruction(self.partition.id, told)
+            self.instruction = None
 
     @property
     def load(self) -> Load:

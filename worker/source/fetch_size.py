@@ -6,9 +6,10 @@ CPU, and a round trip each. If the handlers keep waiting for them, and they unpa
 larger ones.
 """
 
+from kafkasup.shared.api.app import App
 from kafkasup.shared.config.client_settings import FETCH_WAIT_MS, has_static_members
 from kafkasup.shared.config.prefetch import prefetch_config
-from kafkasup.worker.runtime import Runtime
+from kafkasup.shared.config.settings import Settings
 
 _OWN_SIZES = {"fetch.max.bytes", "message.max.bytes", "fetch.min.bytes"}
 _FIRST_SHARE = 1024
@@ -20,29 +21,27 @@ _WAITS = 16
 _WORTH_A_NEW_CONSUMER = 4
 
 
-def first_fetch_size(runtime: Runtime) -> "FetchSize":
-    """For one consumer."""
-    settings, app = runtime.settings, runtime.program.app
+def first_fetch_size(settings: Settings, app: App, partitions: int) -> "FetchSize":
+    """For one consumer of a group that reads so many partitions."""
     budget, most = settings.buffer_bytes // settings.consumers, prefetch_config(settings)["fetch.max.bytes"]
     # Starting again would call the listeners, or with no static id be a rebalance.
     if app._on_assign or app._on_revoke or not has_static_members(settings) or settings.client.keys() & _OWN_SIZES:
         return FetchSize(budget, most, most)
-    for_partitions = _partitions_each(runtime) * _BYTES_FOR_A_PARTITION
+    for_partitions = _partitions_each(settings, partitions) * _BYTES_FOR_A_PARTITION
     return FetchSize(budget, min(most, max(budget // _FIRST_SHARE, _LEAST_BYTES, for_partitions)), most)
 
 
-def fetch_config(runtime: Runtime, fetch_size: "FetchSize") -> dict[str, int]:
+def fetch_config(settings: Settings, partitions: int, fetch_size: "FetchSize") -> dict[str, int]:
     """For one consumer: the defaults that depend on what it is likely to read."""
-    config = prefetch_config(runtime.settings, fetch_size.bytes)
+    config = prefetch_config(settings, fetch_size.bytes)
     # Even a fetch that finds nothing names every partition. Ten a second, of 2,000, take 1.6% of a core.
-    config["fetch.wait.max.ms"] = min(max(_partitions_each(runtime) // 2, FETCH_WAIT_MS), 500)
-    return {name: value for name, value in config.items() if name not in runtime.settings.client}
+    config["fetch.wait.max.ms"] = min(max(_partitions_each(settings, partitions) // 2, FETCH_WAIT_MS), 500)
+    return {name: value for name, value in config.items() if name not in settings.client}
 
 
-def _partitions_each(runtime: Runtime) -> int:
-    settings = runtime.settings
+def _partitions_each(settings: Settings, partitions: int) -> int:
     consumers = settings.consumers * (settings.procs if isinstance(settings.procs, int) else 1)
-    return len(runtime.cluster.partitions()) // consumers
+    return partitions // consumers
 
 
 class FetchSize:

@@ -1,26 +1,31 @@
 """From the client's batches into the core, with back-pressure.
 
 Records that have no room are held, and meanwhile the client is hardly read. That keeps what it has prefetched. Their
-partition is paused only if that would starve another: see `hunger.py`.
+partition is paused only if that would starve another: see `starvation.py`.
 """
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from itertools import accumulate, groupby
 from typing import Any
 
+from kafkasup.shared.clock import Clock
 from kafkasup.shared.config.client_settings import batch_records
 from kafkasup.shared.config.prefetch import queued_records
+from kafkasup.shared.config.settings import Settings
 from kafkasup.worker.core.backlog import Chunk
-from kafkasup.worker.core.partition import Owner, PartitionId, State
-from kafkasup.worker.kafka.member import Member
-from kafkasup.worker.runtime import IDLE_WAIT_S, Runtime
+from kafkasup.worker.core.origin import PartitionId
+from kafkasup.worker.core.partition import Partition, State
+from kafkasup.worker.core.queue import Queue
+from kafkasup.worker.core.totals import ConsumerTotals
+from kafkasup.worker.core_lock import CoreLock
+from kafkasup.worker.kafka.member import IDLE_WAIT_S, Member
 from kafkasup.worker.source import budget
 from kafkasup.worker.source.budget import Load
 from kafkasup.worker.source.feed import Feed, Flow
-from kafkasup.worker.source.hunger import Hunger
 from kafkasup.worker.source.sizes import measured
+from kafkasup.worker.source.starvation import Starvation
 
 _FIRST_AT_ONCE = 8
 _MORE_HELD = 250
@@ -28,16 +33,23 @@ _PACE_OVER_S = 0.01
 
 
 class Intake:
-    def __init__(self, runtime: Runtime, member: Member, terms: list[str]) -> None:
-        settings = runtime.settings
-        self.owner = Owner()
+    def __init__(
+        self,
+        settings: Settings,
+        core: CoreLock,
+        clock: Clock,
+        member: Member,
+        terms: list[str],
+        queues: Mapping[int, Queue],
+    ) -> None:
+        self.totals = ConsumerTotals()
         self.feeds: dict[PartitionId, Feed] = {}
         self._stopped: dict[Feed, None] = {}
-        """Those that are to be resumed."""
+        """The feeds that are paused in the client until there is room for more."""
         self.holding: dict[Feed, None] = {}
         self.displaced: dict[Feed, None] = {}
-        self._hunger = Hunger(member, self.owner)
-        self._core, self._now = runtime.core, runtime.clock.now
+        self._starvation = Starvation(member, self.totals, queues)
+        self._core, self._now = core, clock.now
         self._member = member
         self._limit = Load(
             max(settings.buffer_records // settings.consumers, 1), settings.buffer_bytes // 2 // settings.consumers
@@ -50,6 +62,9 @@ class Intake:
         self._last: Feed | None = None
         self._only_topic = member.topics[0] if member.topics[:1] == terms else ""
         """Empty if there can be several. Knowing it spares a call for each record."""
+
+    def partitions(self) -> list[Partition]:
+        return [feed.partition for feed in self.feeds.values()]
 
     def add(self, feed: Feed) -> None:
         self.feeds[feed.partition.id], self._stopped[feed] = feed, None
@@ -92,7 +107,7 @@ class Intake:
         # The client's limit in bytes leaves out keys and headers. With large ones, its queue must not be left to fill.
         uncounted = max(feed.refused_bytes - len(feed.held[0]) for feed in self.holding)
         is_much |= uncounted * queued_records(self._limit.records) > self._limit.bytes // 2
-        if at_once or is_much or self._hunger.is_pressing(self.feeds.values(), self._now()):
+        if at_once or is_much or self._starvation.is_pressing(self.feeds.values(), self._now()):
             for feed in self.holding:
                 feed.load_when_full = feed.load
             self.interrupt(list(self.holding))
@@ -110,7 +125,7 @@ class Intake:
         if offset >= feed.stop_at:
             self._stop_for_good(feed)
             return
-        partition, inherited = feed.partition, feed.partition.ledger.inherited
+        partition, inherited = feed.partition, feed.partition.inherited
         if partition.epoch is None and inherited is not None and offset < inherited.frontier:
             # With no epochs, only this shows a cut. New records will reuse offsets that were listed as finished.
             with self._core as core:
@@ -118,7 +133,7 @@ class Intake:
         if offset <= partition.position or self._follow_leader(feed, self._member.last_epoch(partition.id)):
             feed.readable_end = offset
             with self._core as core:
-                core.admit(partition, None, offset, self._now())
+                core.admit(partition, None, offset, self._now(), is_full=False)
 
     def interrupt(self, feeds: Collection[Feed], until: float = 0.0) -> None:
         """Pause these, and fetch each from its position again once there is room, no sooner than `until`."""
@@ -136,13 +151,13 @@ class Intake:
 
     def resume_those_with_room(self, now: float) -> float:
         """Returns how soon to call again."""
-        owner = self.owner
+        totals = self.totals
         least_held = min((feed.partition.records or 1 for feed in self.holding), default=math.inf)
         for feed in list(self._stopped):
             partition = feed.partition
             if now < feed.until or partition.state is State.PAUSED or partition.position >= feed.stop_at:
                 continue
-            total = Load(owner.records, owner.bytes)
+            total = Load(totals.records, totals.bytes)
             if budget.may_resume(
                 self._limit, total, feed.load, feed.load_when_full, feed.refused_bytes, len(self.feeds)
             ) and self._member.fetch_from(partition.id, partition.position, partition.epoch):
@@ -150,21 +165,20 @@ class Intake:
                 feed.flow, feed.load_when_full, self._last = Flow.FLOWING, None, None
                 del self._stopped[feed]
                 with self._core as core:
-                    core.set_full(partition, False)
+                    core.admit(partition, None, partition.position, now, is_full=False)
             else:
                 least_held = min(least_held, partition.records or 1)
         if now > self._finished_at + _PACE_OVER_S:
-            self._each_s = (now - self._finished_at) / (owner.finished - self._finished or 1)
-            if owner.finished != self._finished:
-                self._finished, self._finished_at = owner.finished, now
+            self._each_s = (now - self._finished_at) / (totals.finished - self._finished or 1)
+            if totals.finished != self._finished:
+                self._finished, self._finished_at = totals.finished, now
         # Nothing can wake a consumer that waits for records. It looks in before a full partition can have run dry.
         return min(max(least_held * self._each_s / 8, 0.001), IDLE_WAIT_S) if least_held < math.inf else IDLE_WAIT_S
 
     def _stop_for_good(self, feed: Feed) -> None:
         """Whatever lies between its last record and `stop_at` is a gap."""
         with self._core as core:
-            core.admit(feed.partition, None, max(feed.stop_at, feed.partition.position), self._now())
-            core.set_full(feed.partition, False)
+            core.admit(feed.partition, None, feed.stop_at, self._now(), is_full=False)
         self.interrupt([feed])
 
     def _let_go_of_held(self, feed: Feed) -> None:
@@ -174,7 +188,7 @@ class Intake:
     def _follow_leader(self, feed: Feed, epoch: int | None) -> bool:
         """Whether to take what came with this leader epoch. A new leader may have had less of the log than we read."""
         partition = feed.partition
-        known, inherited = partition.epoch, partition.ledger.inherited
+        known, inherited = partition.epoch, partition.inherited
         if epoch is None or (known is not None and epoch <= known):
             return True
         if known is not None:
@@ -205,7 +219,7 @@ class Intake:
         if messages[0].offset() < partition.position:
             # The client pauses by itself for a rebalance, and may resume from before its last batch.
             messages = messages[bisect_left(messages, partition.position, key=lambda message: message.offset()) :]
-        if (inherited := partition.ledger.inherited) is not None:
+        if (inherited := partition.inherited) is not None:
             messages = [message for message in messages if not inherited.is_finished(message.offset())]
         chunk = self._cut_to_fit(feed, messages) if messages else None
         if rest := messages[len(chunk.messages) if chunk else 0 :]:
@@ -213,11 +227,10 @@ class Intake:
             feed.held, position = rest if rest[-1] is last else [*rest, last], rest[0].offset()
             self.holding[feed] = None
         with self._core as core:
-            core.admit(partition, chunk, position, self._now())
-            core.set_full(partition, bool(rest))
+            core.admit(partition, chunk, position, self._now(), is_full=bool(rest))
 
     def _cut_to_fit(self, feed: Feed, messages: list[Any]) -> Chunk | None:
-        total, own = Load(self.owner.records, self.owner.bytes), feed.load
+        total, own = Load(self.totals.records, self.totals.bytes), feed.load
         room = budget.room(self._limit, total, own, len(self.feeds))
         # Sizing those that are held afresh on each turn would cost more than the few that fit.
         likely = room.records if not feed.refused_bytes else min(room.records, 2 * room.bytes // feed.refused_bytes)

@@ -9,7 +9,7 @@ from kafkasup.shared.ipc.deaths import Death
 from kafkasup.worker.core.attempts import read_attempts
 from kafkasup.worker.core.ledger import read_progress
 from kafkasup.worker.core.metadata import Commit, fitted, new_token
-from kafkasup.worker.core.partition import PartitionId
+from kafkasup.worker.core.origin import PartitionId
 from kafkasup.worker.core.suspects import Suspect
 from kafkasup.worker.host.disk import Disk
 from kafkasup.worker.kafka.member import Member

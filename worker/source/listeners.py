@@ -1,47 +1,47 @@
 """Calls the app's rebalance listeners, on the consumer's thread."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from kafkasup.shared.api.app import App
+from kafkasup.shared.api.context import Context
 from kafkasup.shared.api.functions import UserFunction
 from kafkasup.shared.api.targets import Target, parse_target
 from kafkasup.shared.logs import logger
 from kafkasup.worker.app.deadlines import deadline
 from kafkasup.worker.app.errors import refuse_unrun
-from kafkasup.worker.core.partition import PartitionId
-from kafkasup.worker.runtime import Runtime
+from kafkasup.worker.core.origin import PartitionId
 
 
-def ask_where_to_start(runtime: Runtime, offsets: Mapping[PartitionId, int | None]) -> dict[PartitionId, Target]:
-    """Raises what a listener raises, and ValueError or TypeError for an answer that makes no sense."""
-    targets: dict[PartitionId, Target] = {}
-    for listener in runtime.program.app._on_assign:
-        answer = _call(runtime, listener, offsets)
-        if not isinstance(answer, Mapping | None):
-            raise TypeError(f"{listener.name} must return None or a mapping, not a {type(answer).__name__}.")
-        for which, target in (answer or {}).items():
-            if which not in offsets:
-                raise ValueError(
-                    f"{listener.name} names {which!r}, which is not a (topic, partition) that it was given."
-                )
+class Listeners:
+    def __init__(self, app: App, new_context: Callable[[], Context]) -> None:
+        self._app, self._new_context = app, new_context
+
+    def ask_where_to_start(self, offsets: Mapping[PartitionId, int | None]) -> dict[PartitionId, Target]:
+        """Raises what a listener raises, and ValueError or TypeError for an answer that makes no sense."""
+        targets: dict[PartitionId, Target] = {}
+        for listener in self._app._on_assign:
+            answer, name = self._call(listener, offsets), listener.name
+            if not isinstance(answer, Mapping | None):
+                raise TypeError(f"{name} must return None or a mapping, not a {type(answer).__name__}.")
+            for which, target in (answer or {}).items():
+                if which not in offsets:
+                    raise ValueError(f"{name} names {which!r}, which is not a (topic, partition) that it was given.")
+                try:
+                    targets |= {} if target is None else {which: parse_target(target)}
+                except ValueError as error:
+                    raise ValueError(f"The start that {name} chose {error}.") from None
+        return targets
+
+    def tell_of_release(self, offsets: Mapping[PartitionId, int], *, lost: bool) -> None:
+        for listener in self._app._on_lost if lost else self._app._on_revoke:
             try:
-                targets |= {} if target is None else {which: parse_target(target)}
-            except ValueError as error:
-                raise ValueError(f"The start that {listener.name} chose {error}.") from None
-    return targets
+                self._call(listener, offsets)
+            except BaseException:
+                logger.exception("The listener {} failed.", listener.name)
 
-
-def tell_of_release(runtime: Runtime, offsets: Mapping[PartitionId, int], *, lost: bool) -> None:
-    app = runtime.program.app
-    for listener in app._on_lost if lost else app._on_revoke:
-        try:
-            _call(runtime, listener, offsets)
-        except BaseException:
-            logger.exception("The listener {} failed.", listener.name)
-
-
-def _call(runtime: Runtime, listener: UserFunction, offsets: Mapping[PartitionId, int | None]) -> Any:
-    context = [runtime.new_context()] if listener.wants_context else []
-    with deadline(f"the listener {listener.name}"):
-        refuse_unrun(answer := listener.call(dict(offsets), *context))
-    return answer
+    def _call(self, listener: UserFunction, offsets: Mapping[PartitionId, int | None]) -> Any:
+        context = [self._new_context()] if listener.wants_context else []
+        with deadline(f"the listener {listener.name}"):
+            refuse_unrun(answer := listener.call(dict(offsets), *context))
+        return answer

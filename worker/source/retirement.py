@@ -15,7 +15,7 @@ from kafkasup.shared.clock import Clock
 from kafkasup.shared.config.client_settings import session_timeout_s
 from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.logs import logger
-from kafkasup.worker.core.partition import PartitionId
+from kafkasup.worker.core.origin import PartitionId
 from kafkasup.worker.host.disk import Disk
 from kafkasup.worker.kafka.member import Listener, Member
 from kafkasup.worker.kafka.membership import Membership

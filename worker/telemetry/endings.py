@@ -6,9 +6,8 @@ from kafkasup.shared.api.decoding import DecodeError
 from kafkasup.shared.api.outputs import SendError
 from kafkasup.shared.api.retry import Retry
 from kafkasup.shared.api.store import Fenced
-from kafkasup.worker.app.errors import TIMEOUT_TEXT, Postponed
+from kafkasup.worker.app.errors import TIMEOUT_TEXT, HandlerTimeout, Postponed
 from kafkasup.worker.app.forks import end_if_forked
-from kafkasup.worker.run.tasks import HandlerTimeout
 
 _NO_FAILURES = {
     "retry": Retry,

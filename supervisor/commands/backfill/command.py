@@ -35,7 +35,7 @@ from kafkasup.supervisor.commands.group import Group
 from kafkasup.supervisor.commands.own_supervisor import OwnSupervisor, Stop
 from kafkasup.supervisor.commands.reach import bounds_of, reach
 from kafkasup.worker.app.loader import load_program
-from kafkasup.worker.core.partition import PartitionId, label
+from kafkasup.worker.core.origin import PartitionId, label
 from kafkasup.worker.kafka.cluster import Cluster
 
 EXIT_NOT_ALL_HANDLED, EXIT_INTERRUPTED = 3, 75

@@ -14,7 +14,7 @@ from kafkasup.shared.errors import Misconfigured
 from kafkasup.shared.ipc.rundir import RunDir, write_whole
 from kafkasup.supervisor.commands.places import chosen_partitions, target_of
 from kafkasup.supervisor.commands.reach import bounds_of, offsets_of
-from kafkasup.worker.core.partition import PartitionId
+from kafkasup.worker.core.origin import PartitionId
 from kafkasup.worker.kafka.cluster import Cluster
 
 _VERSION = 1

@@ -20,7 +20,7 @@ from kafkasup.supervisor.commands.places import chosen_partitions, target_of
 from kafkasup.supervisor.commands.reach import bounds_of, offsets_of, reach_topic
 from kafkasup.supervisor.commands.reader import FOR_EVER, read
 from kafkasup.supervisor.commands.records.lines import json_line
-from kafkasup.worker.core.partition import PartitionId, label
+from kafkasup.worker.core.origin import PartitionId, label
 
 _DEFAULT_LAST = 10
 _MOST_SORTED = 1000

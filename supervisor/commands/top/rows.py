@@ -11,7 +11,7 @@ from kafkasup.supervisor.commands.top.samples import BrokerSample, HostSample, S
 from kafkasup.supervisor.commands.top.trends import Excess, Pace, Trend, outliers, pace_of, trend_of
 from kafkasup.supervisor.holders import Owned
 from kafkasup.supervisor.overview import Overview, WorkerOverview
-from kafkasup.worker.core.partition import PartitionId
+from kafkasup.worker.core.origin import PartitionId
 
 _SILENT_TOO_LONG_S = 3
 _OVERDUE_AFTER_S = 5

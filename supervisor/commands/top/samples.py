@@ -7,7 +7,7 @@ from kafkasup.shared.ipc.lags import Lag
 from kafkasup.shared.ipc.pauses import Pauses
 from kafkasup.supervisor.holders import Owned
 from kafkasup.supervisor.overview import Overview
-from kafkasup.worker.core.partition import PartitionId
+from kafkasup.worker.core.origin import PartitionId
 
 
 class HostSample(NamedTuple):

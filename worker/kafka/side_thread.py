@@ -6,7 +6,7 @@ from collections.abc import Callable
 from kafkasup.shared.clock import Clock
 
 
-class Caller:
+class SideThread:
     """Makes calls for one thread, on a thread of its own."""
 
     def __init__(self, clock: Clock, name: str) -> None:
@@ -16,7 +16,7 @@ class Caller:
         clock.start_thread(self._serve, name)
 
     def call(self, function: Callable[[], object], timeout_s: float) -> None:
-        """Raises what the function raises, or TimeoutError. After that, this caller can only be closed."""
+        """Raises what the function raises, or TimeoutError. After that, it can only be closed."""
         self._function, self._raised = function, None
         self._asked.release()
         if not self._answered.acquire(timeout=timeout_s):

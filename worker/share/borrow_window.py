@@ -15,7 +15,7 @@ _AHEAD = 2
 _FAILURES_IN_A_ROW = 3
 
 
-class Appetite:
+class BorrowWindow:
     def __init__(self, seats: int) -> None:
         self.window, self.length = 0, 1
         self._most = seats + _AHEAD

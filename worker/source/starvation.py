@@ -8,10 +8,12 @@ Nothing else gives the others a turn: a client whose queue was full always fetch
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from kafkasup.worker.core.partition import LOOK_AHEAD, Owner
+from kafkasup.worker.core.queue import Queue
+from kafkasup.worker.core.sorter import LOOK_AHEAD
+from kafkasup.worker.core.totals import ConsumerTotals
 from kafkasup.worker.kafka.member import Member
 from kafkasup.worker.source.feed import Feed, Flow
 
@@ -33,9 +35,9 @@ class _Want(NamedTuple):
     until: float
 
 
-class Hunger:
-    def __init__(self, member: Member, owner: Owner) -> None:
-        self._owner = owner
+class Starvation:
+    def __init__(self, member: Member, totals: ConsumerTotals, queues: Mapping[int, Queue]) -> None:
+        self._totals, self._queues = totals, queues
         self._is_brisk, self._finished, self._paced_at = False, 0, -math.inf
         self._member = member
         self._wants: dict[Feed, _Want] = {}
@@ -54,15 +56,15 @@ class Hunger:
         return True
 
     def _look(self, feeds: Collection[Feed], now: float) -> None:
-        owner = self._owner
+        totals = self._totals
         if now >= self._paced_at + _PACE_OVER_S:
-            done_bytes = (owner.finished - self._finished) * owner.bytes / (owner.records or 1)
+            done_bytes = (totals.finished - self._finished) * totals.bytes / (totals.records or 1)
             self._is_brisk = done_bytes >= _BRISK_BYTES_PER_S * (now - self._paced_at)
-            self._finished, self._paced_at = owner.finished, now
+            self._finished, self._paced_at = totals.finished, now
         before, self._wants, until, is_idle = self._wants, {}, math.inf, False
         for feed in feeds:
             partition = feed.partition
-            if feed.flow is not Flow.FLOWING or feed.held or partition.backlog.records:
+            if feed.flow is not Flow.FLOWING or feed.held or partition.backlog:
                 continue
             if (want := before.get(feed)) is None or want.position != partition.position:
                 if (left := self._member.log_end(partition.id) - partition.position) < _BACKLOG and not self._is_brisk:
@@ -71,13 +73,13 @@ class Hunger:
                     continue
                 want = _Want(partition.position, now + (_BUSY_THREADS_S if left >= _BACKLOG else _FRESH_S))
             self._wants[feed], until = want, min(until, want.until)
-            is_idle = is_idle or not all(branch.queue.turns for branch in partition.branches)
-        is_idle = is_idle or (bool(self._wants) and any(_is_short_of_keys(feed) for feed in feeds if feed.held))
+            is_idle = is_idle or not all(self._queues[route].turns for route in partition.routes)
+        is_idle = is_idle or (bool(self._wants) and any(self._is_short_of_keys(feed) for feed in feeds if feed.held))
         self._until, self._idle_looks = until, max(self._idle_looks + (1 if is_idle else -1), 0)
 
-
-def _is_short_of_keys(feed: Feed) -> bool:
-    """An event loop hardly ever looks idle. But many records that wait behind their keys show the same."""
-    partition = feed.partition
-    behind = partition.records - partition.backlog.records - partition.outbox.records - partition.running - LOOK_AHEAD
-    return partition.queue.width > 1 and behind > max(partition.running, 2 * LOOK_AHEAD)
+    def _is_short_of_keys(self, feed: Feed) -> bool:
+        """An event loop hardly ever looks idle. But many records that wait behind their keys show the same."""
+        partition = feed.partition
+        behind = partition.records - partition.backlog - partition.unsent.records - partition.running - LOOK_AHEAD
+        is_async = self._queues[next(iter(partition.routes))].width > 1
+        return is_async and behind > max(partition.running, 2 * LOOK_AHEAD)

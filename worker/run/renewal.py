@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 
-class Relay:
+class Renewal:
     def __init__(self, *wakers: Callable[[], None]) -> None:
         """The `wakers` make the thread that has the work look at `is_wanted` soon."""
         self.is_wanted = False

@@ -1,0 +1,216 @@
+"""The life of each partition that one consumer is assigned:
+
+    wanted -> claimed -> closed -> let go
+       ^                             |
+       `------ claimed again --------'
+
+A partition is let go in one way, whether the worker stops, or it is revoked or lost. So nothing of ours overlaps its
+next owner. It is claimed again, with no rebalance, for a seek or a skip, a refused output, or a fenced store.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from kafkasup.shared.clock import Clock
+from kafkasup.shared.config.client_settings import max_poll_interval_s
+from kafkasup.shared.config.settings import Settings
+from kafkasup.shared.errors import EXIT_CRASHED, EXIT_DRAIN_MISSED
+from kafkasup.shared.ipc.pauses import Pauses
+from kafkasup.shared.logs import logger
+from kafkasup.worker.app.forks import end_if_forked
+from kafkasup.worker.core.partition import Partition, State
+from kafkasup.worker.core_lock import CoreLock
+from kafkasup.worker.kafka.member import SHORT_WAIT_S
+from kafkasup.worker.run.executor import Executors
+from kafkasup.worker.shutdown import Shutdown
+from kafkasup.worker.sink.commits import Commits
+from kafkasup.worker.source.feed import Feed
+from kafkasup.worker.source.listeners import Listeners
+from kafkasup.worker.source.source import Source
+
+_CANCEL_S = 0.7
+"""For cancelled calls to unwind. The last commit has to fit in the same grace past the deadline."""
+_LOOK_EVERY_S, _LEAST_WAIT_S = 0.002, 2
+
+
+@dataclass(eq=False, kw_only=True)
+class Assignments:
+    settings: Settings
+    core: CoreLock
+    clock: Clock
+    shutdown: Shutdown
+    listeners: Listeners
+    source: Source
+    executors: Executors
+    commits: Commits
+
+    def __post_init__(self) -> None:
+        self.partitions = self.source.intake.partitions
+        self._pauses = Pauses("")
+        self._ending: dict[Feed, float] = {}
+        """Those to be claimed again, with the time until which their outputs are waited for."""
+        # The group waits for a revoke no longer than max.poll.interval.ms.
+        self._patience_s = min(self.settings.drain_timeout, 0.8 * max_poll_interval_s(self.settings))
+
+    def claim(self) -> None:
+        """What is wanted, as far as that can be done now."""
+        if not self.commits.is_at_rest:  # One on its way may be for an earlier assignment of the same partition.
+            return
+        queues, backfill = {route: each.queue for route, each in self.executors.items()}, self.settings.backfill
+        for start, journal, instruction in self.source.claims.try_now():
+            which = start.origin.partition
+            with self.core as core:
+                partition = core.open(start, queues, self.source.intake.totals, is_paused=self._pauses.covers(which))
+            self.source.add(Feed(partition, journal, instruction, backfill.ends.get(which, 0) if backfill else 2**63))
+
+    def follow(self, pauses: Pauses) -> None:
+        if pauses != self._pauses:
+            self._pauses = pauses
+            for which, feed in self.source.feeds.items():
+                if (is_paused := pauses.covers(which)) != (feed.partition.state is State.PAUSED):
+                    with self.core as core:
+                        core.pause(feed.partition, is_paused)
+                    self.source.intake.interrupt([feed])
+
+    def claim_again(self, feed: Feed, why: str) -> None:
+        """`tick` does so once it has drained. The consumer's other partitions work on meanwhile."""
+        if feed.partition.state is not State.CLOSED:
+            self.close([feed.partition])
+            logger.warning("Stopping {}, to claim it again: {}.", feed.partition, why)
+            self.source.intake.interrupt([feed], until=math.inf)
+            # A stale owner gets no commit through, and so cannot fence the true one in return.
+            self.commits.doubt([feed.partition])
+            self._ending[feed] = self.clock.now() + max(self.settings.drain_timeout, _LEAST_WAIT_S)
+
+    def tick(self, now: float) -> None:
+        for feed, why in self.source.review(now):
+            self.claim_again(feed, why)
+        if not (self._ending and self.commits.is_at_rest):
+            return
+        feeds = self.source.feeds
+        self._ending = {feed: until for feed, until in self._ending.items() if feeds.get(feed.partition.id) is feed}
+        self.close([feed.partition for feed, until in self._ending.items() if now > until], abandons=True)
+        drained = [feed.partition for feed in self._ending if not feed.partition.is_under_way]
+        if self.commits.uncommitted(drained):
+            self.commits.hurry()
+        elif drained:
+            self.let_go(drained, commit=True)
+            self.source.claims.want((each.id for each in drained), now)
+
+    def close(self, partitions: list[Partition], *, abandons: bool = False) -> None:
+        """Start no more records of these. If it `abandons` them, write no more of their outputs either."""
+        with self.core as core:
+            unsent = {str(each): count for each in partitions if abandons and (count := each.unsent.records)}
+            core.close(partitions, abandons=abandons)
+        if unsent:
+            text = "{} records of {} will run again, because the broker has not confirmed their outputs."
+            logger.warning(text, sum(unsent.values()), ", ".join(unsent))
+
+    def drain(self) -> None:
+        """Finish and commit all that runs. Polling goes on meanwhile, so that a long drain keeps membership."""
+        source, commits, clock = self.source, self.commits, self.clock.now
+        self.close(self.partitions())
+        source.intake.interrupt(source.feeds.values(), until=math.inf)
+        deadline = clock() + self.settings.drain_timeout
+        commits.hurry()
+        while clock() < min(deadline, self.shutdown.deadline) and not commits.breakdown:
+            if not (_under_way(self.partitions()) or commits.in_flight):
+                if not commits.uncommitted(self.partitions()):
+                    break
+                commits.hurry(within_s=0.02)
+            commits.keep_trust(clock())
+            commits.tick(clock())
+            source.fetch(SHORT_WAIT_S)
+        self.let_go(self.partitions(), commit=True, deadline=deadline)
+
+    def let_go(
+        self,
+        partitions: list[Partition],
+        *,
+        commit: bool,
+        deadline: float = math.inf,
+        meanwhile: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Drop what is queued, and wait for what runs and for its outputs. Even after a loss what runs is
+        waited for, since they may come straight back, but nothing more of them is written.
+
+        If time runs out, async calls are cancelled. If a call outlasts that, this never returns: the process ends.
+        """
+        end_if_forked()
+        self.close(partitions, abandons=not commit)
+        deadline = min(deadline, self.clock.now() + self._patience_s)
+        while _under_way(partitions) and self.clock.now() < min(deadline, self.shutdown.deadline):
+            self._confirm(partitions, deadline)
+            meanwhile()
+            self.clock.sleep(_LOOK_EVERY_S)
+        self._cut_short(partitions)
+        if missed := _running(partitions):
+            self.close(partitions := self.partitions())
+            self.shutdown.request(0, exit_code=EXIT_DRAIN_MISSED)
+            if self.shutdown.exit_code != EXIT_CRASHED:
+                logger.error(
+                    "Handlers on {} did not end within drain_timeout. A thread cannot be killed, so this process "
+                    "ends, and their records will run again.",
+                    ", ".join(map(str, missed)),
+                )
+        elif partitions:
+            with self.core as core:
+                offsets = {each.id: core.checkpoint(each).commit.progress.commit_point for each in partitions}
+            self.listeners.tell_of_release(offsets, lost=not commit)
+        if commit:
+            self.commits.settle(partitions, deadline)
+            self.close(partitions, abandons=True)
+        if missed:
+            # Returning would hand the partitions over while their handlers still run.
+            self.shutdown.park()
+        for partition in partitions:
+            self._forget(partition)
+
+    def _confirm(self, partitions: list[Partition], deadline: float) -> None:
+        """After a freeze, outputs are written only once a commit has shown that their partition is still ours."""
+        self.commits.keep_trust(self.clock.now())
+        if doubted := [each for each in _unanswered(partitions) if each.committed is None]:
+            self.commits.settle(doubted, deadline)
+            self.close([each for each in doubted if each.committed is None], abandons=True)
+
+    def _cut_short(self, partitions: list[Partition]) -> None:
+        """What is still under way gets a moment more, if that can end it."""
+        cancelled = list(filter(self._cancel, _running(partitions)))
+        if cancelled and self.shutdown.exit_code != EXIT_CRASHED:
+            logger.warning(
+                "Async calls on {} did not end within drain_timeout, and are cancelled. Their records will run again.",
+                ", ".join(map(str, cancelled)),
+            )
+        until = self.clock.now() + _CANCEL_S
+        while (_running(cancelled) or _unanswered(partitions)) and self.clock.now() < until:
+            self.clock.sleep(_LOOK_EVERY_S)
+        self.close(_unanswered(partitions), abandons=True)
+
+    def _cancel(self, partition: Partition) -> bool:
+        with self.core as core:
+            core.lending.recall(partition, cancels=True)
+        could = [self.executors[route].cancel(partition.token) for route in partition.routes]
+        return any(could)
+
+    def _forget(self, partition: Partition) -> None:
+        self.source.intake.remove(feed := self.source.feeds[partition.id])
+        with self.core as core:
+            is_committed, refused = partition.committed == core.checkpoint(partition).commit, partition.refused_offsets
+            core.release(partition)
+        if refused:
+            self.source.claims.remember_refused(partition.id, refused)
+        if is_committed:
+            feed.journal.remove(keeps_attempts=partition.has_attempts)
+
+
+def _running(partitions: Iterable[Partition]) -> list[Partition]:
+    return [partition for partition in partitions if partition.running]
+
+
+def _unanswered(partitions: Iterable[Partition]) -> list[Partition]:
+    return [partition for partition in partitions if partition.awaits_answer]
+
+
+def _under_way(partitions: Iterable[Partition]) -> bool:
+    return any(partition.is_under_way for partition in partitions)
