@@ -10,6 +10,7 @@ import psutil
 from tests.support.promises import Output, Run
 
 SESSION_S = 6
+ATTEMPTS = 2
 HANDLER_TIMEOUT_S = 9
 MODES = "none", "at-least-once", "exactly-once"
 """Of outputs."""

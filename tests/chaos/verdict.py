@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tests.chaos.allowances import Allowances
 from tests.chaos.cuts import Renumbering
+from tests.chaos.evidence import ATTEMPTS
 from tests.chaos.outputs import judge_outputs
 from tests.support import promises
 
@@ -53,13 +54,21 @@ def judge(evidence):
     out_of_the_way = {(topic, *record): at for record, at in renumbering.cut_off.items()}
     for record, at in [*dead.items(), *((run.record, run.end) for run in stale if run.outcome == "end")]:
         out_of_the_way[record] = min(at, out_of_the_way.get(record, math.inf))
+    disorder = promises.out_of_order(
+        ordered, "key", out_of_the_way, lambda a, b: id(b) in rewound or allowances.may_rewind(a, b)
+    )
+
+    def follows_an_aborted_letter(before, after):
+        """A key goes on once the dead letter has its place in a transaction. If that is aborted, both are undone."""
+        is_spent = before.attempt >= ATTEMPTS or poison.get(before.id) == "invalid"
+        is_undone = id(last[after.record]) in rewound and last[after.record].start >= dead.get(before.record, math.inf)
+        return evidence.mode == "exactly-once" and is_spent and is_undone and after.start > (before.end or before.start)
+
     pauses = [fault.pause for fault in evidence.faults if fault.pause]
     broken = {
         "lost": promises.lost(log, runs, commits, dead),
         "commits moved back": promises.moved_back(commits),
-        "out of order": promises.out_of_order(
-            ordered, "key", out_of_the_way, lambda a, b: id(b) in rewound or allowances.may_rewind(a, b)
-        ),
+        "out of order": [pair for pair in disorder if not follows_an_aborted_letter(*pair)],
         "run again with no excuse": unexcused,
         "wedged": promises.wedged(log, runs, dead),
         "wrongly given up": sorted(each for each in evidence.letters if each.id not in poison),

@@ -10,7 +10,7 @@ from pathlib import Path
 from confluent_kafka import ConsumerGroupState, KafkaException
 
 from tests.chaos.commit_log import CommitLog
-from tests.chaos.evidence import HANDLER_TIMEOUT_S, SESSION_S, Entry, Evidence, Owner, Process
+from tests.chaos.evidence import ATTEMPTS, HANDLER_TIMEOUT_S, SESSION_S, Entry, Evidence, Owner, Process
 from tests.chaos.load import Load
 from tests.chaos.outputs import read_outputs
 from tests.support import promises
@@ -18,7 +18,7 @@ from tests.support.kafka import OFFSETS_TOPIC, TRANSACTIONS_TOPIC, origin_of
 from tests.support.waiting import wait_until
 
 PARTITIONS, PROCS, PATIENCE_S = 12, 2, 150
-_COMMON = ["--procs", PROCS, "--attempts", 2, "--handler-timeout", HANDLER_TIMEOUT_S]
+_COMMON = ["--procs", PROCS, "--attempts", ATTEMPTS, "--handler-timeout", HANDLER_TIMEOUT_S]
 _COMMON += [f"-Xsession.timeout.ms={SESSION_S * 1000}"]
 _HOSTS = {
     "a": (["--scheme", 2, "--threads", 4], 1),

@@ -201,9 +201,8 @@ class WorkerProcess(Process, Worker):
                 self._pools.append(pool := parts.pool(plan))
                 executors |= dict.fromkeys(plan.routes, pool)
                 for seat in plan.seats:
-                    self._start(
-                        self._handlers, partial(pool.serve, parts.caller(Caller, seat), Renewal()), "handler", seat
-                    )
+                    caller = parts.caller(Caller, seat)
+                    self._start(self._handlers, partial(pool.serve, caller, Renewal()), "handler", seat)
         if self.settings.share_work:
             seats = {pool: len(plan.seats) for pool, plan in zip(self._pools, plans, strict=True)}
             self._sharing = parts.sharing(self.neighbours, executors, seats)

@@ -172,3 +172,16 @@ SENT = [Output(("out",), each, "k", part) for each in LOG for part in range(2)]
 def test_outputs_are_judged_by_the_mode(mode, outputs, failed):
     evidence = Evidence("t", LOG, {}, CLEAN, [Commit(99, 0, 3)], [Process(1, 0, "a", 0, 0)], [], [], mode, outputs)
     assert {check for check, violations in judge(evidence).broken.items() if violations} == failed
+
+
+@pytest.mark.parametrize(
+    ("mode", "attempt", "is_excused"),
+    [("exactly-once", 2, True), ("exactly-once", 1, False), ("at-least-once", 2, False)],
+)
+def test_a_key_may_go_on_behind_a_dead_letter_whose_transaction_is_then_aborted(mode, attempt, is_excused):
+    spent = run(0, 1, outcome="fail")._replace(attempt=attempt)
+    runs = [spent, run(1, 2), run(0, 20, 2, outcome="fail"), run(1, 22, 2)]
+    processes = [Process(1, 0, "a", 0, 0), Process(2, 0, "a", 0, 11)]
+    bursts, owners = [Burst([KILL, Fault("poison", poison={0: "raise"})], 10, 40)], [Owner(1, 0, 0), Owner(2, 0, 12)]
+    evidence = Evidence("t", LOG[:2], {LOG[0]: 21}, runs, [Commit(99, 0, 2)], processes, owners, bursts, mode=mode)
+    assert (not judge(evidence).broken[ORDER]) == is_excused
