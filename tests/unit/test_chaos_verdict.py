@@ -4,6 +4,8 @@ One partition holds three records of one key. Process 1 on host a handles them b
 10 to 40. Process 2 is its replacement, and process 3 is on host b.
 """
 
+from dataclasses import replace
+
 import pytest
 
 from tests.chaos.deck import DECK, KINDS, deal
@@ -179,7 +181,7 @@ def test_outputs_are_judged_by_the_mode(mode, outputs, failed):
     [("exactly-once", 2, True), ("exactly-once", 1, False), ("at-least-once", 2, False)],
 )
 def test_a_key_may_go_on_behind_a_dead_letter_whose_transaction_is_then_aborted(mode, attempt, is_excused):
-    spent = run(0, 1, outcome="fail")._replace(attempt=attempt)
+    spent = replace(run(0, 1, outcome="fail"), attempt=attempt)
     runs = [spent, run(1, 2), run(0, 20, 2, outcome="fail"), run(1, 22, 2)]
     processes = [Process(1, 0, "a", 0, 0), Process(2, 0, "a", 0, 11)]
     bursts, owners = [Burst([KILL, Fault("poison", poison={0: "raise"})], 10, 40)], [Owner(1, 0, 0), Owner(2, 0, 12)]

@@ -11,6 +11,8 @@ CORE = {path.stem: ast.parse(path.read_text()) for path in sorted((WORKER / "cor
 MUTATORS = {"add", "append", "appendleft", "clear", "discard", "extend", "pop", "popleft", "remove", "rotate"}
 MUTATORS |= {"setdefault", "update"}
 CONTAINERS = "list", "dict", "set", "deque"
+NOT_THE_CORES = "feed.", "report.", "output.", "each.error", "batch.", "program.", "caller.context."
+"""Objects of other classes, which have some fields of the same names."""
 
 
 def is_self(node):
@@ -61,8 +63,7 @@ def test_nothing_outside_a_class_of_the_core_writes_its_fields():
         f"{path.relative_to(WORKER)}: {target}"
         for path in WORKER.rglob("*.py")
         for target in foreign_writes(ast.parse(path.read_text()), fields)
-        # A Feed and a Report have some fields of the same names.
-        if not target.startswith(("feed.", "report."))
+        if path.parent.name == "core" or not target.startswith(NOT_THE_CORES)
     }
     # An executor pops its run's jobs and clears their cells, with no lock and no call. `Run` says so.
     assert found == {"run/async_run.py: run.unstarted", "run/async_run.py: run.words"}

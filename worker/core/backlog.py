@@ -16,6 +16,16 @@ class Chunk(NamedTuple):
     def part(self, start: int | None, stop: int | None) -> "Chunk":
         return Chunk(self.messages[start:stop], self.keys[start:stop], self.sizes[start:stop])
 
+    def extend(self, more: "Chunk") -> None:
+        for column, added in zip(self, more, strict=True):
+            column.extend(added)  # type: ignore[attr-defined]
+
+    def cut_off(self, count: int) -> "Chunk":
+        """Takes its first records away, which is far quicker than copying the rest."""
+        taken = self.part(0, count)
+        del self.messages[:count], self.keys[:count], self.sizes[:count]
+        return taken
+
 
 class Backlog:
     def __init__(self) -> None:
@@ -38,13 +48,10 @@ class Backlog:
         """Up to `count` records from the front. There must be one."""
         first = self._chunks.popleft()
         while self._chunks and len(first.messages) < count:
-            first.messages.extend((more := self._chunks.popleft()).messages)
-            first.keys.extend(more.keys)
-            first.sizes.extend(more.sizes)
+            first.extend(self._chunks.popleft())
         self.records -= len(first.messages)
         if len(first.messages) <= count:
             return first
-        taken = first.part(0, count)
-        del first.messages[:count], first.keys[:count], first.sizes[:count]  # Far quicker than copying the rest.
+        taken = first.cut_off(count)
         self.put_back(first)
         return taken
