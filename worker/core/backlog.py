@@ -18,7 +18,7 @@ class Chunk(NamedTuple):
 
     def extend(self, more: "Chunk") -> None:
         for column, added in zip(self, more, strict=True):
-            column.extend(added)  # type: ignore[attr-defined]
+            column.extend(added)
 
     def cut_off(self, count: int) -> "Chunk":
         """Takes its first records away, which is far quicker than copying the rest."""

@@ -11,6 +11,7 @@ from collections.abc import Hashable
 from kafkasup.worker.core.branch import Branch
 from kafkasup.worker.core.jobs import Job
 
+_MOST_LENT_BYTES = 1 << 20
 _AWAY = object()
 """As a holder: a group that takes no more jobs."""
 
@@ -45,7 +46,18 @@ class Lanes:
                 if job.lane in behind and job.lane not in holders:
                     self._move_up(job.lane)
 
-    def lengthen(self, group: list[Job], length: int) -> None:
+    def take_stretches(self, branch: Branch, length: int, keep: int) -> list[Job]:
+        """Long stretches of few lanes, so that there are lanes left for others. None of the jobs has ever failed."""
+        ready, size = branch.ready, 0
+        jobs: list[Job] = []
+        while len(ready) > keep and len(jobs) < length and size < _MOST_LENT_BYTES and ready[0][0].history is None:
+            group = branch.take(1)
+            self._lengthen(group, min(length - len(jobs), _MOST_LENT_BYTES // (group[0].size + 1)))
+            jobs += group
+            size += sum([job.size for job in group])
+        return jobs
+
+    def _lengthen(self, group: list[Job], length: int) -> None:
         """For one that was taken: add the jobs that wait behind its last."""
         if (waiting := self._behind.get(lane := group[-1].lane)) is None:
             return
@@ -95,6 +107,6 @@ class Lanes:
         waiting = self._behind[lane]
         group = [first := waiting.popleft()]
         branch, is_plain = self._branches[first.route], first.history is None
-        self.lengthen(group, branch.handler.run_length if is_plain else 1)
+        self._lengthen(group, branch.handler.run_length if is_plain else 1)
         self._holders[lane] = _AWAY
         branch.make_ready(group, is_urgent=not is_plain)

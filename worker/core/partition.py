@@ -38,7 +38,6 @@ from kafkasup.worker.core.totals import ConsumerTotals
 from kafkasup.worker.core.triage import Triage
 
 _POSTPONED_S = 2
-_MOST_LENT_BYTES = 1 << 20
 
 
 class State(enum.Enum):
@@ -360,22 +359,11 @@ class Partition:
         return Run(self.origin, handler.route, thread, now, jobs, jobs[::-1], words, is_behind, is_wide)
 
     def lend(self, branch: Branch, length: int, now: float, *, keeps_last: bool) -> Run | None:
-        """Long stretches of few lanes, so that there are lanes left for others. None of them has ever failed."""
-        sorter, ready = self._sorter, branch.ready
-        length = 1 if sorter.batch_wait is not None else min(length, self.records // 4 or 1)
+        """A run of about that length for another worker. It leaves at least half of what is ready."""
+        length = 1 if self._sorter.batch_wait is not None else min(length, self.records // 4 or 1)
         if self.backlog and not self._policy.is_fed_in_rounds:
-            if not sorter.is_one_lane:
-                if branch.ready_jobs < LOOK_AHEAD + length:
-                    sorter.let_in(max(LOOK_AHEAD, length), now)
-            elif sorter.lanes.is_empty or (ready and self.records - self.backlog < length):
-                sorter.let_in(length, now)
-        keep, size = max(len(ready) // 2, keeps_last), 0
-        jobs: list[Job] = []
-        while len(ready) > keep and len(jobs) < length and size < _MOST_LENT_BYTES and ready[0][0].history is None:
-            group = branch.take(1)
-            sorter.lanes.lengthen(group, min(length - len(jobs), _MOST_LENT_BYTES // (group[0].size + 1)))
-            jobs += group
-            size += sum([job.size for job in group])
+            self._sorter.let_in_for_a_loan(branch, length, self.records - self.backlog, now)
+        jobs = self._sorter.lanes.take_stretches(branch, length, keep=max(len(branch.ready) // 2, keeps_last))
         self.running += len(jobs)
         words, is_behind = self._ledger.words, self._outbox.holds_lanes_back
         return Run(self.origin, branch.handler.route, BORROWER, now, jobs, [], words, is_behind) if jobs else None

@@ -74,6 +74,14 @@ class Sorter:
             if not self.let_in(max(length, ahead), now):
                 break
 
+    def let_in_for_a_loan(self, branch: Branch, length: int, unfinished: int, now: float) -> None:
+        """`unfinished` counts those that were let in before."""
+        if not self.is_one_lane:
+            if branch.ready_jobs < LOOK_AHEAD + length:
+                self.let_in(max(LOOK_AHEAD, length), now)
+        elif self.lanes.is_empty or (branch.ready and unfinished < length):
+            self.let_in(length, now)
+
     def let_in(self, most: int, now: float) -> int:
         """Up to `most` records, or one batch. Returns how many."""
         if self.batch_wait is not None:
