@@ -17,8 +17,8 @@ test: $(READY)
 	@$(BIN)/python -m deploy.postgres
 	@$(BIN)/python -m deploy.mariadb
 	@$(BIN)/python -m deploy.tools
-	@$(BIN)/python -m compileall -q shared supervisor worker
-	$(BIN)/pytest -n 6 --dist worksteal -m "not long" $(ARGS)
+	@$(BIN)/python -m compileall -q shared supervisor worker src
+	$(BIN)/pytest -n 6 --dist loadgroup -m "not long" $(ARGS)
 
 long:
 	@$(MAKE) --no-print-directory test ARGS="-n 3 -m long $(ARGS)"

@@ -1,10 +1,10 @@
+import gc
 import signal
 import socket
 
 import pytest
 from hypothesis import settings
 
-from deploy.kafka.broker import Broker
 from deploy.kafka.cluster import Cluster
 from deploy.mariadb import MariaDB
 from deploy.postgres import Postgres
@@ -12,6 +12,7 @@ from tests.support.kafka import Kafka
 from tests.support.mock_registry import mock_registry  # noqa: F401
 from tests.support.registry import registry, registry_server  # noqa: F401
 from tests.support.scene import Scene
+from tests.support.shared_broker import new_broker, shared_broker
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -23,12 +24,33 @@ def pytest_configure():
         signal.signal(number, signal.default_int_handler)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """All that the tests import stays alive. Walking it again and again would cost each runner seconds."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.fixture
+def kafka(request):
+    """The broker that all runners share. A test marked `own_broker` gets one that no other test uses meanwhile."""
+    return request.getfixturevalue("own_kafka" if request.node.get_closest_marker("own_broker") else "shared_kafka")
+
+
 @pytest.fixture(scope="session")
-def kafka():
-    """Each test runner has a broker of its own, so a test may restart it."""
-    broker = Broker(settings={"auto.create.topics.enable": "false"})
-    broker.own_session = True
-    with broker:
+def shared_kafka(tmp_path_factory, worker_id):
+    folder = tmp_path_factory.getbasetemp()
+    with shared_broker(folder if worker_id == "master" else folder.parent) as broker:
+        yield Kafka(broker)
+
+
+@pytest.fixture(scope="session")
+def own_kafka():
+    with new_broker() as broker:
         yield Kafka(broker)
 
 
@@ -71,21 +93,31 @@ def _scene_on(kafka, folder):
         print(f"--- supervisor {number}\n{supervisor.log()[-6000:]}")
 
 
-@pytest.fixture
-def own_broker():
-    """For a test whose program starts a broker by itself."""
-
-
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """For what `make quick` and `make test` leave out. A test's fixtures include those that its fixtures use."""
     for item in items:
-        if {"kafka", "cluster", "own_broker", "registry_server"}.intersection(item.fixturenames):
+        if {"kafka", "cluster", "registry_server"}.intersection(item.fixturenames):
             item.add_marker("needs_broker")
-        if item.get_closest_marker("long_in_scheme_1") and item.callspec.params["scheme"] == 1:
+        if item.name == "test_the_promises_hold_and_all_work_ends[6]":  # It costs ten times the other seeds together.
             item.add_marker("long")
-    # Together, so that few runners have to start a registry.
-    items.sort(key=lambda item: "registry_server" not in item.fixturenames)
+        for short in item.iter_markers("long_unless"):
+            if any(item.callspec.params[name] != value for name, value in short.kwargs.items()):
+                item.add_marker("long")
+        if group := _group_of(item):
+            item.add_marker(pytest.mark.xdist_group(group))
+
+
+def _group_of(item):
+    """One runner gets all the tests of a group, so that the others need not start the server that those use."""
+    if "cluster" in item.fixturenames:
+        return f"cluster-{item.path.stem}"
+    if item.get_closest_marker("own_broker"):
+        return "own-broker"
+    if {"read", "kafka"} <= set(item.fixturenames):
+        return "manual"  # A page's topics and groups have fixed names.
+    uses = " ".join([item.name, *item.fixturenames])
+    return next((server for server in ("registry_server", "mariadb", "postgres") if server in uses), None)
 
 
 @pytest.fixture(params=[1, 2], ids=["scheme1", "scheme2"])

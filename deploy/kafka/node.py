@@ -57,6 +57,13 @@ def free_ports(count: int) -> list[int]:
     return ports
 
 
+def run_tool(java: list[str], main_class: str, *arguments: str) -> str:
+    done = subprocess.run([*java, main_class, *arguments], capture_output=True, text=True, timeout=120)
+    if done.returncode:
+        raise RuntimeError(f"{main_class} failed. Kafka needs Java 17 or later.\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
 class Node:
     """Configure it, format it, and then start and stop it at will. `remove` ends it and deletes its data."""
 
@@ -102,7 +109,7 @@ class Node:
 
     def launch(self) -> None:
         """Returns at once."""
-        command = self._java("kafka.Kafka", str(self._config))
+        command = [*self.java_command(), "kafka.Kafka", str(self._config)]
         with self.log.open("ab") as log:
             self._process = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=self.own_session)
 
@@ -143,11 +150,8 @@ class Node:
 
     def tool(self, main_class: str, *arguments: str) -> str:
         """Run one of Kafka's own tools and return what it prints."""
-        done = subprocess.run(self._java(main_class, *arguments), capture_output=True, text=True, timeout=120)
-        if done.returncode:
-            raise RuntimeError(f"{main_class} failed. Kafka needs Java 17 or later.\n{done.stdout}{done.stderr}")
-        return done.stdout
+        return run_tool(self.java_command(), main_class, *arguments)
 
-    def _java(self, *arguments: str) -> list[str]:
+    def java_command(self) -> list[str]:
         quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
-        return ["java", *self.java_options, quiet, "-cp", self._classpath, *arguments]
+        return ["java", *self.java_options, quiet, "-cp", self._classpath]

@@ -74,6 +74,7 @@ def test_the_listed_rights_are_enough(scene, user):
     assert "replayed" in scene.succeed("dlq", "list", *user.flags)
 
 
+@pytest.mark.long
 def test_the_workers_rights_are_enough_once_the_dead_letter_topic_exists(scene, user):
     user.grant(WORKERS)
     code, said = user.check()

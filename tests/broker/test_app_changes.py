@@ -17,6 +17,7 @@ def entries(supervisor):
     return [json.loads(line) for line in supervisor.log().splitlines() if line.startswith("{")]
 
 
+@pytest.mark.long_unless(scheme=1)
 def test_a_handler_and_a_hook_may_start_processes(scene, scheme):
     scene.topic(1)
     scene.write_app("""
@@ -45,6 +46,7 @@ def test_a_handler_and_a_hook_may_start_processes(scene, scheme):
     assert [(each["restarts"], each["failed_attempts"]) for each in supervisor.workers()] == [(0, 0)]
 
 
+@pytest.mark.long_unless(scheme=2)
 def test_a_forked_child_that_calls_sys_exit_does_no_work_of_the_workers(scene, scheme):
     scene.topic(1)
     scene.write_app("""
@@ -72,6 +74,7 @@ def test_a_forked_child_that_calls_sys_exit_does_no_work_of_the_workers(scene, s
     assert scene.said() == [[3]]
 
 
+@pytest.mark.long
 def test_signals_that_the_app_takes_or_blocks_still_steer_the_worker(scene):
     scene.topic(1)
     scene.write_app("""
@@ -104,6 +107,7 @@ def test_signals_that_the_app_takes_or_blocks_still_steer_the_worker(scene):
     assert "The app's handler for SIGTERM will not be called" in supervisor.log()
 
 
+@pytest.mark.long_unless(place="import")
 @pytest.mark.parametrize("place", ["import", "hook"])
 def test_gevent_is_refused_by_name(scene, place):
     topic = scene.topic(1)
@@ -214,6 +218,7 @@ def test_a_loguru_sink_that_uses_logging_as_sentrys_does_cannot_deadlock_with_a_
     supervisor.wait_for_log("from the sink")
 
 
+@pytest.mark.long
 def test_sentry_hears_what_the_app_logs_while_other_records_fail(scene):
     scene.topic(2)
     scene.write_app("""

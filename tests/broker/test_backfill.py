@@ -46,6 +46,7 @@ def ran(scene):
     return sorted(run.record for run in scene.history.runs())
 
 
+@pytest.mark.long_unless(scheme=2)
 def test_it_runs_the_range_in_order_beside_the_live_group(scene, scheme):
     topic = scene.topic(4)
     spread = [each | {"partition": n % 3} for n, each in enumerate(keyed(300, 30))]  # One partition stays empty.
@@ -79,6 +80,7 @@ def test_failures_are_retried_and_dead_lettered_for_the_live_group_and_change_th
     assert sorted(each["id"] for each in json.loads(listed)) == [f"{topic}:0:6", f"{topic}:0:7"]
 
 
+@pytest.mark.long_unless(number=9)
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["TERM", "KILL"])
 def test_the_same_command_resumes_the_same_range(scene, number):
     scene.topic(1)
@@ -107,6 +109,7 @@ def status_of_backfill(scene):
     return subprocess.run(command, capture_output=True, text=True, env=clean_environ()).stdout
 
 
+@pytest.mark.long
 def test_gaps_and_an_open_transaction_do_not_hang_it(scene):
     topic = scene.topic(2)
     producer = scene.kafka.producer(**{"transactional.id": unique("t")})
@@ -129,6 +132,7 @@ def test_gaps_and_an_open_transaction_do_not_hang_it(scene):
     producer.abort_transaction()
 
 
+@pytest.mark.long
 def test_records_that_age_out_meanwhile_are_reported(scene):
     topic = scene.topic(1)
     (gate,) = scene.produce(keyed(1, 1, wait="gate"))
@@ -154,6 +158,7 @@ def book(record, context):
 """
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("store", "booked"),
     [
@@ -211,6 +216,7 @@ def test_it_asks_before_it_repeats_the_outputs_of_the_live_group(scene):
     assert scene.kafka.ends(out) == {(out, 0): 0}
 
 
+@pytest.mark.long
 def test_it_asks_before_it_runs_records_whose_ids_have_expired(scene):
     scene.topic(1, retention_ms=-1)
     scene.write_app(STORE.format("IdTable(connect, id=lambda record: record.offset)"))

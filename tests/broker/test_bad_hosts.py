@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import psutil
+import pytest
 
 from tests.support import promises
 from tests.support.scene import keyed
@@ -52,6 +53,7 @@ def test_work_goes_on_while_nobody_reads_standard_error_and_a_stop_keeps_its_dea
         assert supervisor.process.wait(10) == 0
 
 
+@pytest.mark.long
 def test_a_blocked_standard_output_fails_health_and_no_record_is_blamed(scene):
     scene.topic(1)
     scene.write_app("import recording_app\nrecording_app.obey = lambda record: print('x' * 20_000)")
@@ -69,6 +71,7 @@ def test_a_blocked_standard_output_fails_health_and_no_record_is_blamed(scene):
                 reader.kill()
 
 
+@pytest.mark.long
 def test_a_deleted_run_directory_is_made_again_with_its_lock_ids_pauses_and_journals(scene):
     topic = scene.topic(2)
     supervisor = start(scene, "--commit-interval", 600)

@@ -7,6 +7,7 @@ def batching(size, wait=0.1, **options):
     return f"app = App()\napp.handler(batch_size={size}, batch_wait={wait}, **{options})(handle_batch)"
 
 
+@pytest.mark.long_unless(scheme=2)
 def test_batches_fill_up_and_a_part_batch_goes_after_its_wait(scene, scheme):
     scene.topic(1)
     scene.write_app(batching(100, wait=1))
@@ -18,6 +19,7 @@ def test_batches_fill_up_and_a_part_batch_goes_after_its_wait(scene, scheme):
     assert runs[200].start - runs[0].start > 0.5
 
 
+@pytest.mark.long_unless(scheme=1)
 def test_records_that_raise_or_cannot_be_decoded_are_set_aside_alone(scene, scheme):
     scene.topic(1)
     scene.write_app(batching(64, decode="json"))
@@ -32,6 +34,7 @@ def test_records_that_raise_or_cannot_be_decoded_are_set_aside_alone(scene, sche
     assert "Replayed 2; 1 failed" in scene.command("dlq", "replay").stdout
 
 
+@pytest.mark.long_unless(poison="segfault", scheme=2)
 @pytest.mark.parametrize(("poison", "scheme"), [("segfault", 1), ("segfault", 2), ("hang", 2)])
 def test_a_record_that_costs_the_process_is_found_in_its_batch(scene, scheme, poison):
     scene.topic(1)
@@ -44,6 +47,7 @@ def test_a_record_that_costs_the_process_is_found_in_its_batch(scene, scheme, po
     assert supervisor.workers()[0]["restarts"] == 3
 
 
+@pytest.mark.long_unless(scheme=2)
 def test_a_commit_waits_for_the_running_batch_and_a_hand_over_repeats_nothing(scene, scheme):
     topic = scene.topic(1)
     scene.write_app(batching(10))

@@ -58,7 +58,7 @@ def test_a_backlog_behind_a_slow_handler(scene, scheme, bulk):
 
 
 @pytest.mark.parametrize("shrinks", [100, 1000])
-@pytest.mark.long_in_scheme_1
+@pytest.mark.long_unless(scheme=2, shrinks=1000)
 def test_records_that_compress_very_well(scene, scheme, shrinks):
     topic, size = scene.topic(4), 100_000
     producer = scene.kafka.producer(**{"compression.type": "zstd", "linger.ms": 100, "batch.size": 1_000_000})
@@ -80,6 +80,7 @@ def test_records_with_thousands_of_empty_headers(scene, scheme):
     assert_bounded(supervisor)
 
 
+@pytest.mark.long
 def test_a_batch_that_unpacks_to_more_than_the_client_allows_names_the_setting(scene):
     topic = scene.topic(1)
     producer = scene.kafka.producer(**{"compression.type": "zstd", "message.max.bytes": 200_000_000})
@@ -91,7 +92,7 @@ def test_a_batch_that_unpacks_to_more_than_the_client_allows_names_the_setting(s
     scene.assert_promises()
 
 
-@pytest.mark.long_in_scheme_1
+@pytest.mark.long
 def test_a_quick_handler_gets_larger_fetches_with_no_rebalance_and_nothing_run_twice(scene, scheme):
     """At first each fetch brings one record."""
     topic, producer = scene.topic(2), scene.kafka.producer(**{"batch.num.messages": 1})

@@ -30,6 +30,7 @@ WITHOUT_TOPIC_IDS = """
 """
 
 
+@pytest.mark.long_unless(when="running")
 @pytest.mark.parametrize("when", ["running", "killed"])
 def test_a_topic_that_gets_an_id_is_the_same_topic(scene, when):
     scene.topic(1)
@@ -107,6 +108,7 @@ def test_latest_and_lag_stop_at_an_open_transaction_which_is_named(scene):
     assert len(scene.history.runs()) == 20
 
 
+@pytest.mark.long
 def test_the_commits_of_idle_partitions_are_renewed(scene):
     scene.topic(1)
     scene.write_app("""

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.scene import keyed
 from tests.support.supervisor import kafkasup
 
@@ -39,6 +41,7 @@ def test_settings_that_disagree_with_the_run_directory_are_refused(scene):
     assert "group other: 0." in kafkasup("dlq", "list", cwd=scene.folder, env={"RECORDER": str(scene.folder)}).stdout
 
 
+@pytest.mark.long
 def test_commands_take_both_spellings_and_one_set_of_flags(scene):
     topic, other = scene.topic(3), scene.topic(3)
     (bad,) = scene.produce([{"key": "bad", "value": {"poison": "raise"}, "partition": 1}])

@@ -18,7 +18,7 @@ TELLING = """
 
 
 @pytest.mark.parametrize(("mode", "most"), [("record", 1), ("partition", 10), ("batch", 10)])
-@pytest.mark.long_in_scheme_1
+@pytest.mark.long_unless(scheme=2)
 def test_a_sync_mode_never_runs_further_ahead_of_the_broker_than_its_unit(scene, scheme, mode, most):
     scene.topic(3)
     scene.write_app(TELLING)
@@ -38,6 +38,7 @@ def test_a_sync_mode_never_runs_further_ahead_of_the_broker_than_its_unit(scene,
     assert most <= peak <= most * (1 if scheme == 2 and mode != "batch" else 2)
 
 
+@pytest.mark.long_unless(scheme=2)
 def test_commit_every_leaves_fewer_than_that_uncommitted(scene, scheme):
     topic = scene.topic(1)
     scene.start("--scheme", scheme, "--threads", 1, "--commit-every", 50, *NEVER).wait_running()
@@ -48,6 +49,7 @@ def test_commit_every_leaves_fewer_than_that_uncommitted(scene, scheme):
     scene.assert_promises()
 
 
+@pytest.mark.long_unless(scheme=1)
 def test_a_handler_can_ask_for_a_commit(scene, scheme):
     topic = scene.topic(1)
     scene.write_app("""

@@ -19,6 +19,7 @@ def hold_one_and_finish_the_rest(scene, scheme):
     return sent
 
 
+@pytest.mark.long_unless(scheme=2)
 def test_the_next_owner_on_another_host_passes_over_what_finished_ahead(scene, scheme):
     hold_one_and_finish_the_rest(scene, scheme)
     scene.open_gate("up")
@@ -35,6 +36,7 @@ def test_a_reset_to_the_same_offset_discards_what_finished_ahead(scene):
     assert [len(scene.runs_of(record)) for record in sent[:3] + sent[4:]] == [1] * 3 + [2] * 200
 
 
+@pytest.mark.long_unless(scheme=2)
 def test_transaction_markers_and_aborted_batches_do_not_stall_the_commit(scene, scheme):
     topic = scene.topic(1)
     producer = scene.kafka.producer(**{"transactional.id": topic})

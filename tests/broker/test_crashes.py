@@ -15,6 +15,7 @@ from tests.support.waiting import wait_until
 NO_COMMITS = "--commit-interval", 600
 
 
+@pytest.mark.long_unless(scheme=2)
 def test_kills_at_random_moments_run_again_only_what_was_in_a_handler(scene, scheme):
     scene.topic(4)
     supervisor = scene.start("--scheme", scheme, "--threads", 2, "-X", "session.timeout.ms=300000")
@@ -54,6 +55,7 @@ def test_the_journal_outlives_the_parent_and_the_session(scene):
     scene.assert_promises()
 
 
+@pytest.mark.long_unless(meanwhile="another owner")
 @pytest.mark.parametrize("meanwhile", ["a seek to the same offset", "another owner", "a reboot", "a torn file"])
 def test_a_stale_journal_is_not_used(scene, meanwhile):
     topic, sent = finish_fifty_and_die_uncommitted(scene)

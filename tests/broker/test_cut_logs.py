@@ -64,6 +64,8 @@ def frozen(supervisor):
     worker.resume()
 
 
+@pytest.mark.long
+@pytest.mark.own_broker
 def test_a_stopped_group_goes_back_to_the_cut(scene):
     regrown, short, with_holes, untouched = (scene.topic(1) for _ in range(4))
     for topic in (regrown, short, untouched):
@@ -88,6 +90,7 @@ def test_a_stopped_group_goes_back_to_the_cut(scene):
     assert {run.attempt for run in scene.history.runs() if run.key.startswith(b"new".hex())} == {1}
 
 
+@pytest.mark.own_broker
 @pytest.mark.long
 def test_a_journal_and_a_store_that_are_ahead_of_the_commit_are_void_past_the_cut(scene):
     """The broker restarts twice, so that they are also ahead of the leader that the assignment began with."""
@@ -121,6 +124,7 @@ def test_a_journal_and_a_store_that_are_ahead_of_the_commit_are_void_past_the_cu
     assert effects() == sorted([*(f"old-{n}" for n in range(END)), *(f"new-{n}" for n in range(NEW))])
 
 
+@pytest.mark.own_broker
 def test_a_running_worker_goes_back_to_the_cut(scene):
     """One partition has caught up, one is full, and one has yet to pass records that an earlier owner finished."""
     idle, full, inherited = (scene.topic(1) for _ in range(3))
@@ -147,6 +151,8 @@ def test_a_running_worker_goes_back_to_the_cut(scene):
     assert_reported(second, idle, full, inherited)
 
 
+@pytest.mark.long
+@pytest.mark.own_broker
 def test_a_new_leader_with_the_whole_log_is_no_reset(scene):
     """The partition ends in a transaction's marker, which the second leader wrote."""
     topic = scene.topic(1)

@@ -46,6 +46,7 @@ def test_the_letter_is_the_record_unchanged_plus_springs_headers(scene):
         }
 
 
+@pytest.mark.long
 def test_headers_stay_bounded_when_a_letter_is_dead_lettered_again(scene):
     topic = scene.topic(1)
     scene.produce([{"value": BAD, "headers": {"mine": b"1"}}])
@@ -74,7 +75,7 @@ def test_a_record_that_fitted_its_topic_only_compressed(scene):
 
 
 @pytest.mark.parametrize("obstacle", ["too small", "forbidden", "missing"])
-@pytest.mark.long_in_scheme_1
+@pytest.mark.long_unless(scheme=2, obstacle="missing")
 def test_a_letter_that_cannot_be_written_is_held_and_reported(scene, scheme, obstacle):
     kafka, topic = scene.kafka, scene.topic(1)
     dlt = f"{topic}-dlt"
@@ -124,6 +125,7 @@ def test_an_outage_of_20_s_dead_letters_at_most_one_percent(scene, flags):
     assert {each["restarts"] for each in supervisor.workers()} == {0}
 
 
+@pytest.mark.long_unless(scheme=1)
 def test_one_bad_record_on_a_quiet_topic_gets_through(scene, scheme):
     scene.topic(1)
     scene.start("--scheme", scheme)
@@ -133,7 +135,7 @@ def test_one_bad_record_on_a_quiet_topic_gets_through(scene, scheme):
 
 
 @pytest.mark.parametrize(("order", "count"), [("key", 20), ("partition", 4)])
-@pytest.mark.long_in_scheme_1
+@pytest.mark.long_unless(scheme=2, count=20)
 def test_a_run_of_bad_records_followed_by_good_ones_gets_through(scene, scheme, order, count):
     scene.topic(1)
     bad = scene.produce([{"key": f"bad-{n}", "value": BAD} for n in range(count)])
@@ -143,7 +145,7 @@ def test_a_run_of_bad_records_followed_by_good_ones_gets_through(scene, scheme, 
 
 
 @pytest.mark.parametrize("order", ["key", "partition"])
-@pytest.mark.long_in_scheme_1
+@pytest.mark.long_unless(scheme=2, order="key")
 def test_scattered_bad_records_get_exactly_their_attempts(scene, scheme, order):
     scene.topic(1)
     sent = scene.produce([{"key": f"k{n % 62}", "value": BAD if n % 100 == 99 else b""} for n in range(3000)])

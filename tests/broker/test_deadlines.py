@@ -39,6 +39,7 @@ def connect(): hang_once("process")
     supervisor.wait_for(lambda: supervisor.get("/healthz")[0] == 200, "health is back")
 
 
+@pytest.mark.long_unless(scheme=2)
 def test_one_thread_whose_start_hook_hangs_is_not_left_out_in_silence(scene, scheme):
     scene.topic(2)
     scene.write_app(HANG_ONCE + '@app.on_thread_start\ndef connect(): hang_once("thread")')
@@ -48,6 +49,7 @@ def test_one_thread_whose_start_hook_hangs_is_not_left_out_in_silence(scene, sch
     scene.assert_promises()
 
 
+@pytest.mark.long
 def test_listeners_on_commit_and_stores_that_hang_are_replaced(scene):
     """Each waits 10 s, so they run side by side, as hosts that take one topic each."""
     topics = {name: scene.topic(1) for name in ("on_assign", "on_commit", "on_revoke", "claim")}
@@ -93,6 +95,7 @@ if os.environ["HANGS"] == "claim":
     scene.wait_finished()
 
 
+@pytest.mark.long_unless(handler="handle_async")
 @pytest.mark.parametrize("handler", ["handle", "handle_async"])
 def test_a_reload_warns_of_long_calls_and_says_how_many_it_cut_off(scene, handler):
     scene.topic(1)

@@ -81,6 +81,7 @@ def test_replay_runs_this_groups_letters_once_and_publishes_nothing(scene, lette
     assert (scene.kafka.ends(topic), scene.committed()) == (ends, committed)
 
 
+@pytest.mark.long
 def test_a_replay_that_dies_in_a_record_goes_on_past_it(scene, letters):
     scene.write_app("import recording_app\nrecording_app.obey = lambda r: r.key == b'alice' and os._exit(9)")
     dlq(scene, "replay", code=9)

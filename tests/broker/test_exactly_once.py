@@ -72,6 +72,7 @@ def test_a_frozen_worker_that_wakes_after_its_partitions_have_moved_publishes_no
     pipeline.assert_promises()
 
 
+@pytest.mark.long_unless(then="off")
 @pytest.mark.parametrize("then", ["off", "fewer consumers"])
 def test_an_id_that_is_no_longer_used_is_fenced_before_its_partitions_move(scene, then):
     pipeline = Pipeline(scene, is_exact=True)
@@ -84,6 +85,7 @@ def test_an_id_that_is_no_longer_used_is_fenced_before_its_partitions_move(scene
     pipeline.assert_promises()
 
 
+@pytest.mark.long
 def test_it_can_be_switched_on_and_off_between_runs(scene):
     pipeline = Pipeline(scene, is_exact=False)
     with scene.traffic():
@@ -114,6 +116,7 @@ def test_no_thread_waits_for_a_commit(scene):
     pipeline.assert_promises()
 
 
+@pytest.mark.long_unless(flag="-Xgroup.protocol=consumer")
 @pytest.mark.parametrize("flag", ["-Xgroup.protocol=consumer", "--commit-mode=record", "--commit-every=5"])
 def test_it_works_with_other_ways_to_join_and_commit(scene, flag):
     pipeline = Pipeline(scene, is_exact=True)

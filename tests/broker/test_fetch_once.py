@@ -15,7 +15,8 @@ def backlog(count, partition=None, **orders):
     return [{"key": f"k{n}", "value": orders | {"pad": os.urandom(1000).hex()}} | place for n in range(count)]
 
 
-@pytest.mark.long_in_scheme_1
+@pytest.mark.own_broker
+@pytest.mark.long_unless(scheme=2)
 def test_a_backlog_is_fetched_once(scene, scheme):
     scene.topic(2)
     scene.producer = scene.kafka.producer(**{"batch.size": 100_000})
@@ -29,7 +30,7 @@ def test_a_backlog_is_fetched_once(scene, scheme):
     assert "Lost" not in supervisor.log()
 
 
-@pytest.mark.long_in_scheme_1
+@pytest.mark.long_unless(scheme=2)
 def test_a_stuck_backlog_keeps_no_other_backlog_waiting(scene, scheme):
     scene.topic(2)
     stuck, other = scene.produce(backlog(4000, 0, fail_until="mended")), scene.produce(backlog(4000, 1))

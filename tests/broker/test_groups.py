@@ -49,7 +49,7 @@ def test_with_sticky_those_who_stay_keep_what_they_had(scene):
     assert "StickyAssignor becomes cooperative-sticky" in hosts[0].log()
 
 
-@pytest.mark.long_in_scheme_1
+@pytest.mark.long_unless(scheme=2)
 def test_the_consumer_protocol_hands_over_cleanly_and_keeps_a_crash_cheap(scene, scheme):
     scene.topic(4)
     scene.produce(keyed(1500, 40, sleep=0.01))

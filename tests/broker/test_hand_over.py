@@ -19,7 +19,7 @@ def wait_owning(supervisor, count):
 
 
 @pytest.mark.parametrize("assignor", ["cooperative-sticky", pytest.param("range", marks=pytest.mark.long)])
-@pytest.mark.long_in_scheme_1
+@pytest.mark.long_unless(scheme=2)
 def test_joins_and_leaves_under_load_run_nothing_twice(scene, scheme, assignor):
     scene.topic(8)
     flags = "--scheme", scheme, "--threads", 2, "-X", f"partition.assignment.strategy={assignor}"
@@ -62,7 +62,7 @@ def test_a_revoke_drops_what_is_queued_and_waits_for_what_runs(scene):
     ] == [True] + [False] * 21
 
 
-@pytest.mark.long_in_scheme_1
+@pytest.mark.long_unless(scheme=2)
 def test_a_partition_paused_for_back_pressure_flows_when_it_comes_back(scene, scheme):
     scene.topic(2)
     for partition in (0, 1):
@@ -78,6 +78,7 @@ def test_a_partition_paused_for_back_pressure_flows_when_it_comes_back(scene, sc
     scene.assert_promises()
 
 
+@pytest.mark.long_unless(scheme=2)
 def test_nothing_is_committed_after_a_loss(scene, scheme):
     topic = scene.topic(1)
     sent = scene.produce([{"key": "a", "value": {"wait": "go"}}, {"key": "a", "value": b""}])
@@ -133,6 +134,7 @@ def test_a_revoke_that_misses_its_deadline_commits_what_finished_and_ends_the_pr
     assert set(promises.run_again(scene.history.runs())) == set(stuck)
 
 
+@pytest.mark.long_unless(scheme=1)
 def test_a_stop_lets_running_handlers_finish_and_starts_no_more(scene, scheme):
     topic = scene.topic(1)
     # Scheme 1 looks up only after its slice of 50 ms.
@@ -164,6 +166,7 @@ def test_a_long_back_off_costs_no_membership_in_scheme_1(scene):
     assert supervisor.log().count("Took over") == 1
 
 
+@pytest.mark.long_unless(change="fewer workers")
 @pytest.mark.parametrize("change", ["fewer workers", "fewer threads", "other topics"])
 def test_ids_that_are_no_longer_used_give_their_partitions_up(scene, change):
     scene.topic(8)
@@ -182,6 +185,7 @@ def test_ids_that_are_no_longer_used_give_their_partitions_up(scene, change):
     assert list((second.run_dir / "members").iterdir()) == []
 
 
+@pytest.mark.long_unless(when="running")
 @pytest.mark.parametrize("when", ["running", "between a kill and the next start"])
 def test_new_partitions_are_read(scene, when):
     topic = scene.topic(1)
@@ -198,6 +202,7 @@ def test_new_partitions_are_read(scene, when):
     assert {run.partition for run in scene.history.runs()} == {0, 1, 2}
 
 
+@pytest.mark.long
 def test_a_consumer_that_hangs_in_the_client_costs_its_process(scene):
     scene.topic(1)
     scene.write_app("""
@@ -212,7 +217,8 @@ def test_a_consumer_that_hangs_in_the_client_costs_its_process(scene):
     scene.assert_promises()
 
 
-@pytest.mark.long_in_scheme_1
+@pytest.mark.own_broker
+@pytest.mark.long
 def test_a_broker_restart_restarts_nothing_and_repeats_nothing(scene, scheme):
     scene.topic(4)
     scene.produce(keyed(1500, 40, sleep=0.01))

@@ -25,6 +25,7 @@ def test_a_header_name_that_is_no_text_is_mended_after_many_good_ones_too(scene)
     assert supervisor.workers()[0]["restarts"] == 0
 
 
+@pytest.mark.long_unless(scheme=2)
 def test_odd_keys_values_and_headers_arrive_unchanged(scene, scheme):
     topic = scene.topic(1, retention_ms="-1")
     scene.write_app("""
@@ -64,6 +65,7 @@ def test_one_partition_keeps_as_many_threads_busy_as_its_order_allows(scene, ord
     scene.assert_promises(order)
 
 
+@pytest.mark.long_unless(scheme=2)
 @pytest.mark.parametrize("order", ["key", "partition"])
 def test_a_failing_record_holds_back_only_what_its_order_requires(scene, scheme, order):
     scene.topic(2)
@@ -108,7 +110,7 @@ def test_slow_and_failing_records_amid_a_stream_of_quick_ones(scene):
 
 
 @pytest.mark.parametrize("hot", ["key", "partition"])
-@pytest.mark.long_in_scheme_1
+@pytest.mark.long_unless(scheme=2, hot="key")
 def test_what_is_hot_does_not_starve_the_rest(scene, scheme, hot):
     # Scheme 1 takes a partition in offset order, and looks ahead only past a key that is held.
     orders = {"fail_until": "never"} if (hot, scheme) == ("key", 1) else {"sleep": 0.05}
@@ -122,6 +124,7 @@ def test_what_is_hot_does_not_starve_the_rest(scene, scheme, hot):
     assert promises.out_of_order(scene.history.runs()) == []
 
 
+@pytest.mark.long_unless(scheme=1)
 def test_handlers_get_their_topics_and_hooks_frame_each_process_and_thread(scene, scheme):
     one, two, three = (scene.topic(2) for _ in range(3))
     scene.write_app(f"""
@@ -183,6 +186,7 @@ def test_a_plain_function_is_an_app(scene):
     scene.assert_promises()
 
 
+@pytest.mark.long_unless(scheme=2)
 def test_one_threads_failure_leaves_the_others_at_work(scene, scheme):
     scene.topic(4)
     scene.write_app("""
@@ -204,6 +208,7 @@ def test_one_threads_failure_leaves_the_others_at_work(scene, scheme):
     assert supervisor.workers()[0]["restarts"] == 0
 
 
+@pytest.mark.long_unless(scheme=2)
 def test_a_coroutine_or_generator_is_never_taken_for_finished(scene, scheme):
     topic = scene.topic(1)
     scene.write_app("""

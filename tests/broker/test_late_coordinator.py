@@ -44,6 +44,7 @@ print("ended")
 """
 
 
+@pytest.mark.own_broker
 @pytest.mark.long
 def test_every_process_outlives_a_coordinator_that_is_found_late(scene):
     topic = scene.topic(1)

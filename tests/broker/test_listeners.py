@@ -2,6 +2,8 @@ import os
 import signal
 import time
 
+import pytest
+
 from tests.support.scene import keyed
 from tests.support.waiting import wait_until
 
@@ -12,6 +14,7 @@ TELLING = """
 """
 
 
+@pytest.mark.long_unless(scheme=2)
 def test_listeners_hear_of_assign_loss_and_revoke(scene, scheme):
     scene.topic(1)
     scene.write_app(TELLING)
@@ -30,6 +33,7 @@ def test_listeners_hear_of_assign_loss_and_revoke(scene, scheme):
     assert (scene.said()[0][1], scene.said()[-1][1]) == ({"0": None}, {"0": 7})
 
 
+@pytest.mark.long_unless(scheme=1)
 def test_the_assign_listener_chooses_the_start_and_is_asked_again_if_it_fails(scene, scheme):
     topic = scene.topic(5)
     scene.write_app("""

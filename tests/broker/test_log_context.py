@@ -66,6 +66,7 @@ def test_as_json(scene):
     assert "offset" not in last["outside"]
 
 
+@pytest.mark.long
 def test_in_a_replay(scene):
     topics = [scene.topic(1) for _ in range(3)]
     scene.write_app("app = App()\napp.handler(no_retry=ZeroDivisionError)(lambda record: 1 / 0)")

@@ -146,6 +146,7 @@ def token_service():
         server.shutdown()
 
 
+@pytest.mark.long
 def test_oidc_from_javas_file_waits_for_a_token_service_that_is_down(scene, oauth_flags, token_service):
     package = "org.apache.kafka.common.security.oauthbearer"
     (scene.folder / "client.properties").write_text(f"""
@@ -168,6 +169,7 @@ def test_oidc_from_javas_file_waits_for_a_token_service_that_is_down(scene, oaut
     assert "hunter2" not in supervisor.log()
 
 
+@pytest.mark.long
 def test_a_token_function_that_fails_is_waited_for_and_may_give_extensions(scene, oauth_flags):
     scene.write_app(f"""
         @app.oauth_token

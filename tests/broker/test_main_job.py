@@ -59,6 +59,7 @@ def test_init_writes_an_app_that_runs(scene):
     scene.kafka.delete_topic("orders")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.long)])
 def test_an_installed_copy_runs_outside_the_checkout(scene, source):
     def run(*command, cwd=scene.folder):

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from confluent_kafka import Consumer
 
 from deploy.kafka.broker import LOGIN, free_ports
@@ -55,6 +56,7 @@ def test_a_wrong_password_is_refused_and_not_logged(scene):
     assert password not in supervisor.log()
 
 
+@pytest.mark.long
 def test_a_group_with_an_eager_assignor_names_the_setting(scene):
     topic = scene.topic(2)
     other = Consumer(scene.kafka.config | {"group.id": scene.group, "partition.assignment.strategy": "range"})

@@ -14,7 +14,7 @@ from tests.support.supervisor import kafkasup
 HTTP = "--http", "127.0.0.1:0"
 
 
-@pytest.mark.long_in_scheme_1
+@pytest.mark.long_unless(scheme=2)
 def test_metrics_add_up_over_workers_and_outlive_them_and_the_monitor(scene, scheme):
     scene.topic(2)
     scene.produce(keyed(40, 10) + keyed(10, 10, sleep=0.03) + keyed(2, 2, fail=1))
@@ -67,6 +67,7 @@ def test_lag_agrees_with_kafkas_tool_whether_or_not_a_supervisor_runs(scene):
     assert "lags by 2,996 on 3 partitions" in printed
 
 
+@pytest.mark.own_broker
 def test_health_fails_for_a_frozen_worker_and_not_for_a_slow_record_or_an_outage(scene):
     scene.topic(1)
     (slow,) = scene.produce([{"value": {"wait": "gate"}}])

@@ -16,7 +16,7 @@ def failures(scene):
     return [run for run in scene.history.runs() if run.outcome == "fail"]
 
 
-@pytest.mark.long_in_scheme_1
+@pytest.mark.long
 def test_records_that_the_app_calls_bad_pass_at_full_speed_and_loudly(scene, scheme):
     scene.topic(2)
     bad = scene.produce(keyed(3000, 100, poison="invalid"))
@@ -28,7 +28,7 @@ def test_records_that_the_app_calls_bad_pass_at_full_speed_and_loudly(scene, sch
     assert OUTAGE not in supervisor.log()
 
 
-@pytest.mark.long_in_scheme_1
+@pytest.mark.long
 def test_skip_all_failing_gets_past_a_bad_release_and_then_ends(scene, scheme):
     scene.topic(4)
     bad = scene.produce(keyed(3000, 100, poison="raise"))
@@ -84,7 +84,7 @@ def test_a_transient_error_costs_no_dead_letter(scene, count, flags):
     scene.assert_promises("partition" if "partition" in flags else "key")
 
 
-@pytest.mark.long_in_scheme_1
+@pytest.mark.long_unless(scheme=2)
 def test_a_transient_error_waits_while_others_succeed_until_it_is_skipped(scene, scheme):
     topic = scene.topic(1)
     supervisor = scene.start("--scheme", scheme, "--retry-backoff-max", 0.2)
@@ -98,7 +98,7 @@ def test_a_transient_error_waits_while_others_succeed_until_it_is_skipped(scene,
 
 
 @pytest.mark.parametrize("failing", [1, 2])
-@pytest.mark.long_in_scheme_1
+@pytest.mark.long_unless(scheme=2, failing=2)
 def test_records_that_succeed_when_tried_again_are_no_outage(scene, scheme, failing):
     scene.topic(4)
     scene.produce([{"key": f"k{n % 100}", "value": {"fail": failing * (n % 4 == 0)}} for n in range(1000)])
@@ -107,7 +107,7 @@ def test_records_that_succeed_when_tried_again_are_no_outage(scene, scheme, fail
     assert OUTAGE not in supervisor.log()
 
 
-@pytest.mark.long_in_scheme_1
+@pytest.mark.long_unless(scheme=2)
 def test_attempts_and_their_waits_outlive_a_reload_a_crash_and_the_host(scene, scheme):
     scene.topic(1)
     (record,) = scene.produce(keyed(1, 1, fail=3))
@@ -130,6 +130,7 @@ def test_attempts_and_their_waits_outlive_a_reload_a_crash_and_the_host(scene, s
     assert min(after.start - before.end for before, after in pairwise(runs)) > 3.9
 
 
+@pytest.mark.long
 def test_skip_all_failing_takes_a_killer_that_would_be_retried_for_ever(scene):
     scene.topic(1)
     bad, _ = scene.produce([{"key": "k", "value": {"poison": "segfault"}}, {"key": "k", "value": {}}])

@@ -15,6 +15,7 @@ def expired(count):
     return [{"key": f"old-{n}", "timestamp": int(time.time() * 1000) - 7_200_000} for n in range(count)]
 
 
+@pytest.mark.long_unless(scheme=2)
 def test_a_record_that_cannot_be_decoded_is_dead_lettered_as_it_came_with_no_retry(scene, scheme):
     scene.topic(2)
     scene.write_app("""
@@ -38,6 +39,7 @@ def test_a_record_that_cannot_be_decoded_is_dead_lettered_as_it_came_with_no_ret
     assert (headers["kafka_dlt-exception-fqcn"], headers["kafkasup_dlt-attempts"]) == (b"kafkasup.DecodeError", b"1")
 
 
+@pytest.mark.long_unless(scheme=1)
 def test_dropped_records_are_committed_even_at_the_end_of_the_log(scene, scheme):
     topic = scene.topic(1)
     scene.write_app(TIME_TO_LIVE)
@@ -75,6 +77,7 @@ def test_replay_does_not_take_a_dropped_letter_for_done(scene):
     assert (done.returncode, "An interceptor dropped it" in done.stdout) == (1, True)
 
 
+@pytest.mark.long_unless(scheme=2)
 def test_an_interceptor_hears_of_commits_failed_ones_too_and_is_closed_last(scene, scheme):
     topic = scene.topic(1)
     scene.write_app("""

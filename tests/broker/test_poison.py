@@ -31,7 +31,7 @@ def header(letter, name):
         ("invalid", "recording_app.Invalid", 1),
     ],
 )
-@pytest.mark.long_in_scheme_1
+@pytest.mark.long_unless(scheme=2, poison="raise")
 def test_a_record_that_raises_is_dead_lettered_after_its_attempts(scene, scheme, poison, error, attempts):
     bad = among_neighbours(scene, poison)
     supervisor = scene.start("--scheme", scheme)
@@ -45,7 +45,7 @@ def test_a_record_that_raises_is_dead_lettered_after_its_attempts(scene, scheme,
 @pytest.mark.parametrize(
     ("poison", "cause"), [("segfault", "SIGSEGV"), ("oom", "SIGKILL"), ("os._exit", "exit code 0")]
 )
-@pytest.mark.long_in_scheme_1
+@pytest.mark.long_unless(scheme=2, poison="segfault")
 def test_a_record_that_kills_the_interpreter_is_set_aside_alone(scene, scheme, poison, cause):
     bad = among_neighbours(scene, poison)
     supervisor = scene.start("--scheme", scheme)
@@ -57,6 +57,7 @@ def test_a_record_that_kills_the_interpreter_is_set_aside_alone(scene, scheme, p
     assert ("in <lambda>" in supervisor.log()) == (poison == "segfault")
 
 
+@pytest.mark.long
 def test_one_killer_among_64_threads_is_found_by_narrowing_down(scene):
     scene.topic(2)
     scene.produce(keyed(50, 50, sleep=0.3))
@@ -67,6 +68,7 @@ def test_one_killer_among_64_threads_is_found_by_narrowing_down(scene):
     assert 3 <= len(scene.runs_of(bad)) <= 4
 
 
+@pytest.mark.long_unless(scheme=2)
 def test_a_kill_from_outside_gives_up_no_record_even_with_one_attempt(scene, scheme):
     scene.topic(1)
     supervisor = scene.start("--scheme", scheme, "--threads", 1, "--attempts", 1)
@@ -119,7 +121,7 @@ def test_what_a_record_was_charged_with_travels_to_the_next_host(scene):
 
 
 @pytest.mark.parametrize(("poison", "frame"), [("hang", "in <lambda>"), ("gil", "in _spin_in_c")])
-@pytest.mark.long_in_scheme_1
+@pytest.mark.long_unless(scheme=2, poison="gil")
 def test_a_hang_is_noticed_from_outside_and_counted_against_its_record(scene, scheme, poison, frame):
     bad = among_neighbours(scene, poison)
     supervisor = scene.start("--scheme", scheme, "--handler-timeout", 2, "--attempts", 2)
@@ -131,6 +133,8 @@ def test_a_hang_is_noticed_from_outside_and_counted_against_its_record(scene, sc
     assert supervisor.workers()[0]["last_exit"] == "a handler timeout"
 
 
+@pytest.mark.long_unless(scheme=2)
+@pytest.mark.own_broker
 def test_an_idle_topic_and_a_dead_broker_restart_nothing(scene, scheme):
     scene.topic(1)
     supervisor = scene.start("--scheme", scheme, "--handler-timeout", 1)
@@ -152,6 +156,7 @@ def test_a_process_that_is_stuck_outside_any_handler_is_replaced(scene):
     assert "no sign of life" in supervisor.log()
 
 
+@pytest.mark.long_unless(scheme=2)
 def test_a_killer_that_is_retried_for_ever_lets_other_keys_through(scene, scheme):
     scene.topic(1)
     bad, *others = scene.produce([{"key": "bad", "value": {"poison": "segfault"}}, *keyed(100, 10, sleep=0.01)])
@@ -161,6 +166,7 @@ def test_a_killer_that_is_retried_for_ever_lets_other_keys_through(scene, scheme
     scene.assert_promises(run_again=len(scene.runs_of(bad)) + 1)
 
 
+@pytest.mark.long_unless(scheme=1)
 def test_skip_logs_the_record_and_goes_on(scene, scheme):
     bad = among_neighbours(scene, "raise")
     supervisor = scene.start("--scheme", scheme, "--on-failure", "skip")

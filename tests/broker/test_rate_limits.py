@@ -16,7 +16,7 @@ def most_in_any_second(runs):
     return max(bisect_right(starts, start + 1) - index for index, start in enumerate(starts))
 
 
-@pytest.mark.long_in_scheme_1
+@pytest.mark.long_unless(scheme=2)
 def test_the_hosts_limit_holds_over_all_workers(scene, scheme):
     scene.topic(6)
     supervisor = scene.start("--scheme", scheme, "--procs", 3, "--threads", 2, "--rate-limit", 200)
@@ -26,6 +26,7 @@ def test_the_hosts_limit_holds_over_all_workers(scene, scheme):
     assert most_in_any_second(scene.history.runs()) <= 200 * (1 + SLACK_S)
 
 
+@pytest.mark.long_unless(scheme=1)
 def test_the_partitions_of_one_consumer_share_the_hosts_limit(scene, scheme):
     scene.topic(3)
     scene.produce([{"partition": n % 3} for n in range(1800)])
@@ -34,7 +35,7 @@ def test_the_partitions_of_one_consumer_share_the_hosts_limit(scene, scheme):
     assert {run.partition for run in scene.history.runs()[100:200]} == {0, 1, 2}
 
 
-@pytest.mark.long_in_scheme_1
+@pytest.mark.long_unless(scheme=2)
 def test_a_hot_partition_is_tamed_and_the_others_go_on(scene, scheme):
     scene.topic(2)
     hot = scene.produce([{"partition": 0}] * 300)

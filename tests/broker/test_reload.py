@@ -19,7 +19,7 @@ def handlers_of(scene):
     return {run.pid for run in scene.history.runs()}
 
 
-@pytest.mark.long_in_scheme_1
+@pytest.mark.long_unless(scheme=2)
 def test_a_reload_under_load_brings_new_code_with_no_rebalance_and_no_repeat(scene, scheme):
     scene.topic(4)
     bystander = scene.start("--threads", 1, "--http", "127.0.0.1:0", host="b")
@@ -84,6 +84,7 @@ def test_a_release_that_cannot_start_leaves_the_old_workers_at_work(scene):
     scene.assert_promises()
 
 
+@pytest.mark.long
 def test_a_reload_follows_a_link_and_copes_with_other_topics(scene):
     kept, added, dropped = (scene.topic(2) for _ in range(3))
     current, run_dir = scene.folder / "current", scene.folder / "run-a"
@@ -140,6 +141,7 @@ def test_worn_out_workers_are_replaced_one_at_a_time(scene):
     supervisor.wait_for(lambda: supervisor.metric("kafkasup_records_total") == len(scene.produced), "all are counted")
 
 
+@pytest.mark.long
 def test_a_worker_that_leaks_is_replaced(scene):
     scene.topic(1)
     scene.write_app("""
@@ -159,6 +161,7 @@ def test_a_worker_that_leaks_is_replaced(scene):
     scene.assert_promises()
 
 
+@pytest.mark.long
 def test_threads_auto_follows_the_partitions_in_scheme_1(scene):
     topic = scene.topic(2)
     supervisor = scene.start("--scheme", 1, "--threads", "auto")

@@ -58,7 +58,7 @@ APPS = {
 @pytest.mark.parametrize(
     ("app", "scheme"), [("a thread hook", 1), ("a thread hook", 2), ("Django", 2), ("an async hook", 2)]
 )
-@pytest.mark.long_in_scheme_1
+@pytest.mark.long_unless(scheme=2, app="a thread hook")
 def test_connections_that_died_with_their_server_are_made_again(scene, postgres, app, scheme):
     scene.topic(4)
     scene.write_app(APPS[app])
@@ -84,6 +84,7 @@ def test_connections_that_died_with_their_server_are_made_again(scene, postgres,
     assert "did not end" not in supervisor.log()
 
 
+@pytest.mark.long_unless(scheme=2)
 def test_one_thread_whose_connection_died_costs_no_record_while_the_others_work(scene, postgres, scheme):
     scene.topic(4)
     scene.write_app(APPS["a thread hook"])
@@ -98,6 +99,7 @@ def test_one_thread_whose_connection_died_costs_no_record_while_the_others_work(
     scene.assert_promises()
 
 
+@pytest.mark.long
 def test_a_process_pool_that_broke_is_made_again_in_a_new_process(scene):
     scene.topic(2)
     scene.write_app("""
@@ -122,6 +124,7 @@ def test_a_process_pool_that_broke_is_made_again_in_a_new_process(scene):
     wait_until(lambda: not is_alive(scene.said()[-1][0]), "the new pool ends with its worker")
 
 
+@pytest.mark.long_unless(hangs="the new thread's hook")
 @pytest.mark.parametrize("hangs", ["the new thread's hook", "the old loop's executor"])
 def test_what_hangs_in_a_renewal_stops_no_work(scene, hangs):
     scene.topic(1)

@@ -108,6 +108,7 @@ def test_with_exactly_once_a_replay_that_fails_leaves_no_output(scene):
     assert replays.outputs(1) == [0]
 
 
+@pytest.mark.long
 def test_a_letter_whose_mark_may_have_expired_runs_only_if_it_is_named(scene):
     replays = Replays(scene, 0, "")
     replays.add_letters([0], timestamp=int(time.time() - 7200) * 1000)

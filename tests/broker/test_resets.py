@@ -1,5 +1,7 @@
 """A position that is gone: every reset is logged and counted, with what it skipped."""
 
+import pytest
+
 from tests.support.scene import KEEP_TRYING, keyed
 
 
@@ -33,6 +35,7 @@ def test_an_offset_that_aged_out_while_the_group_was_stopped(scene):
     wait_resets(supervisor, 1)
 
 
+@pytest.mark.long_unless(scheme=2)
 def test_an_offset_that_ages_out_behind_back_pressure(scene, scheme):
     scene.topic(1)
     scene.producer = scene.kafka.producer(**{"batch.num.messages": 10})
@@ -63,6 +66,7 @@ def test_reset_error_holds_that_partition_alone(scene):
     assert scene.committed()[topic, 0] == 500
 
 
+@pytest.mark.long_unless(scheme=1)
 def test_a_topic_made_again_under_a_running_consumer_is_read_from_its_start(scene, scheme):
     topic = scene.topic(1)
     scene.produce([{"key": "old", "value": b""}] * 20)

@@ -11,7 +11,7 @@ from tests.support.waiting import wait_until
 WAIT_S = 9
 
 
-@pytest.mark.long_in_scheme_1
+@pytest.mark.long_unless(scheme=2)
 def test_a_retry_holds_only_its_key_and_its_wait_outlasts_a_crash_a_reload_and_a_move(scene, scheme):
     scene.topic(1)
     scene.write_app(f"""
@@ -41,6 +41,7 @@ def test_a_retry_holds_only_its_key_and_its_wait_outlasts_a_crash_a_reload_and_a
     assert "WARNING" not in other.log()
 
 
+@pytest.mark.long_unless(function="handle_async")
 @pytest.mark.parametrize("function", ["handle", "handle_async"])
 def test_a_handlers_own_timeout_may_be_shorter_or_longer_than_the_setting(scene, function):
     hasty, patient = scene.topic(1), scene.topic(1)
@@ -60,6 +61,7 @@ def test_a_handlers_own_timeout_may_be_shorter_or_longer_than_the_setting(scene,
     assert ("more than its timeout, 0.3 s" in supervisor.log()) == (function == "handle")
 
 
+@pytest.mark.long
 def test_retries_cost_no_record_and_operators_see_no_failure_but_the_cap(scene):
     scene.topic(1)
     scene.write_app("""

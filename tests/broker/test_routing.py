@@ -29,6 +29,7 @@ def test_a_handler_with_its_own_pool_and_order_starves_no_other(scene):
     assert promises.out_of_order([run for run in scene.history.runs() if run.topic == fast], "partition") == []
 
 
+@pytest.mark.long_unless(scheme=2)
 def test_a_pattern_picks_up_new_topics_and_partitions_but_not_dead_letters(scene, scheme):
     stem = unique("shop")
     supervisor = scene.start(

@@ -101,6 +101,7 @@ def test_a_reload_takes_up_a_corrected_login(scene, registry):
     assert (sent(scene, out), scene.dead_letters()) == ({"k1": "none"}, {})
 
 
+@pytest.mark.long
 def test_a_vendors_file_serves_check_start_and_replay(scene, registry):
     topic, out = scene.topic(1), scene.kafka.create_topic(1)
     scene.write_app(APP.format(kind="def", out=out))

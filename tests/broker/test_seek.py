@@ -12,7 +12,7 @@ def counts(scene):
     return Counter((run.partition, run.offset) for run in scene.history.runs())
 
 
-@pytest.mark.long_in_scheme_1
+@pytest.mark.long_unless(scheme=2)
 def test_a_running_supervisor_moves_back_once_the_running_record_has_ended(scene, scheme):
     topic = scene.topic(2)
     scene.produce([{"partition": n, "key": "k"} for n in (0, 1) for _ in range(10)])

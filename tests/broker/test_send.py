@@ -16,7 +16,7 @@ from tests.support.waiting import wait_until
 
 
 @pytest.mark.parametrize(("app", "scheme"), [("app", 1), ("app", 2), ("batch_app", 2), ("async_app", 2)])
-@pytest.mark.long_in_scheme_1
+@pytest.mark.long_unless(scheme=2, is_exact=False)
 def test_each_successful_attempt_sends_in_key_order_and_no_failed_one(scene, is_exact, app, scheme):
     pipeline = Pipeline(scene, is_exact=is_exact)
     scene.produce(keyed(300, 10))
@@ -61,7 +61,7 @@ def test_values_are_encoded_and_keys_land_where_javas_producer_puts_them(scene):
     assert (one.value(), one.headers(), one.timestamp()[1]) == (b'{"n":1}', [("a", "é".encode()), ("b", None)], 12)
 
 
-@pytest.mark.long_in_scheme_1
+@pytest.mark.long_unless(scheme=2)
 def test_kills_lose_no_output_and_keep_key_order(scene, is_exact, scheme):
     pipeline = Pipeline(scene, is_exact=is_exact)
     scene.produce(keyed(6000, 20, sleep=0.001))
@@ -74,6 +74,7 @@ def test_kills_lose_no_output_and_keep_key_order(scene, is_exact, scheme):
     pipeline.assert_promises(repeats=4 * 1000)
 
 
+@pytest.mark.long_unless(is_exact=False)
 def test_a_reload_a_scale_and_a_stop_write_nothing_twice(scene, is_exact):
     pipeline = Pipeline(scene, is_exact=is_exact)
     supervisor = pipeline.start()
@@ -87,6 +88,7 @@ def test_a_reload_a_scale_and_a_stop_write_nothing_twice(scene, is_exact):
     pipeline.assert_promises()
 
 
+@pytest.mark.long_unless(is_exact=False)
 def test_an_output_that_is_too_large_costs_only_its_own_record(scene, is_exact):
     """The topic's limit is also far below the client's usual size for a batch."""
     pipeline = Pipeline(scene, is_exact=is_exact, max_message_bytes=3000)
@@ -101,6 +103,7 @@ def test_an_output_that_is_too_large_costs_only_its_own_record(scene, is_exact):
     assert "goes back" not in supervisor.log()
 
 
+@pytest.mark.long
 def test_a_limit_that_the_login_may_not_read_is_found_by_trying(scene, is_exact):
     pipeline = Pipeline(scene, is_exact=is_exact, max_message_bytes=3000)
     scene.kafka.deny(pipeline.out, "DESCRIBE_CONFIGS")
@@ -113,6 +116,7 @@ def test_a_limit_that_the_login_may_not_read_is_found_by_trying(scene, is_exact)
     assert b"too large" in dict(scene.dead_letters()[large[0]].headers())["kafka_dlt-exception-message"]
 
 
+@pytest.mark.long_unless(is_exact=True)
 @pytest.mark.parametrize(
     "app", ["app", *(pytest.param(each, marks=pytest.mark.long) for each in ("batch_app", "async_app"))]
 )
@@ -133,6 +137,7 @@ def test_an_output_that_only_the_broker_can_refuse_fails_its_record_and_no_other
     assert supervisor.workers()[0]["restarts"] == 0
 
 
+@pytest.mark.long_unless(is_exact=False)
 def test_records_wait_for_a_topic_that_is_missing_or_deleted(scene, is_exact):
     pipeline = Pipeline(scene, is_exact=is_exact)
     pipeline.others.append(other := f"{pipeline.out}-other")
@@ -156,6 +161,7 @@ def test_records_wait_for_a_topic_that_is_missing_or_deleted(scene, is_exact):
     assert pipeline.letters() == []
 
 
+@pytest.mark.long_unless(is_exact=True)
 def test_records_wait_while_a_topic_is_forbidden(scene, is_exact):
     pipeline = Pipeline(scene, is_exact=is_exact)
     scene.kafka.allow_transactions(scene.group)
@@ -170,6 +176,8 @@ def test_records_wait_while_a_topic_is_forbidden(scene, is_exact):
     pipeline.assert_promises()
 
 
+@pytest.mark.long_unless(is_exact=False)
+@pytest.mark.own_broker
 def test_a_broker_outage_holds_handlers_back_and_costs_no_dead_letter(scene, is_exact):
     pipeline = Pipeline(scene, is_exact=is_exact)
     scene.produce(keyed(3000, 20, wait="go", pad=50_000))
@@ -186,6 +194,8 @@ def test_a_broker_outage_holds_handlers_back_and_costs_no_dead_letter(scene, is_
     assert sum(scene.kafka.ends(pipeline.out).values()) >= 6000
 
 
+@pytest.mark.long_unless(is_exact=True)
+@pytest.mark.own_broker
 def test_a_stop_in_an_outage_ends_on_time_and_commits_nothing_unwritten(scene, is_exact):
     pipeline = Pipeline(scene, is_exact=is_exact)
     scene.produce(keyed(100, 20, wait="go"))
@@ -216,6 +226,7 @@ STORE_APP = """
 """
 
 
+@pytest.mark.own_broker
 def test_a_store_passes_over_no_record_whose_outputs_are_unwritten(scene):
     pipeline = Pipeline(scene, is_exact=False)
     scene.write_app(STORE_APP)

@@ -74,6 +74,7 @@ def test_a_bad_line_stops_it_and_the_lines_before_are_sent(scene, flags, line, s
     assert len(contents(scene, topic)) == 1
 
 
+@pytest.mark.own_broker
 def test_last_counts_records_and_not_offsets_and_an_open_transaction_does_not_hang_it(scene):
     topic = scene.topic(3)
     producer = scene.kafka.producer(**{"transactional.id": unique("t")})
@@ -131,6 +132,7 @@ PROTO = (
 )
 
 
+@pytest.mark.long
 def test_registry_formats_go_in_and_come_out_as_json(scene, registry):
     def through(form, schema, value, *flags):
         topic = scene.topic(1)
@@ -199,6 +201,7 @@ def test_tail_takes_a_count_from_a_place_and_one_key_and_tells_a_pipe_what_it_le
     assert told == [True, False, False]
 
 
+@pytest.mark.long
 def test_tail_shows_what_is_nested_too_deeply_as_bytes(scene, registry):
     topic = scene.topic(1)
     (scene.folder / "schema").write_text('{"$schema": "http://json-schema.org/draft-07/schema#"}')

@@ -105,6 +105,7 @@ def test_a_borrower_that_stays_in_a_dead_owners_record_is_ended(scene):
     scene.assert_promises(run_again=4)
 
 
+@pytest.mark.long
 def test_operators_see_a_lent_record_where_it_runs_and_can_skip_it(scene):
     supervisor, _, borrower = start_sharing(scene, records=400)
     topic, _, offset = held = catch(scene, supervisor, '{"poison": "hang"}')
@@ -137,6 +138,7 @@ def test_a_pause_a_reload_and_a_stop_cover_what_is_lent(scene):
     scene.assert_promises()
 
 
+@pytest.mark.long_unless(is_exact=True)
 def test_outputs_of_lent_records_survive_the_death_of_either_worker(scene, is_exact):
     pipeline = Pipeline(scene, is_exact=is_exact, partitions=1)
     supervisor = pipeline.start(*SHARING)

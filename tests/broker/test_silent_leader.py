@@ -19,6 +19,7 @@ def logs_of(kafka, partitions):
     return cluster.logs, cluster.logs.bounds(cluster.partitions())
 
 
+@pytest.mark.own_broker
 @pytest.mark.parametrize("question", ["bounds", "a time"])
 def test_a_frozen_leader_gives_no_answer(kafka, question):
     logs, bounds = logs_of(kafka, 1)

@@ -78,7 +78,7 @@ def test_a_pause_outlives_a_crash_a_rebalance_and_a_restart(scene, scheme):
 @pytest.mark.parametrize(
     ("scheme", "poison"), [(2, "raise"), (1, "raise"), (2, "hang"), (1, "hang"), (2, "gil"), (2, "segfault")]
 )
-@pytest.mark.long_in_scheme_1
+@pytest.mark.long_unless(scheme=2, poison="raise")
 def test_a_stuck_record_is_named_and_can_be_skipped(scene, scheme, poison):
     topic = scene.topic(1)
     before, stuck, after = scene.produce([{"key": "k\x1b[31m", "value": each} for each in ({}, {"poison": poison}, {})])
@@ -127,6 +127,7 @@ def test_threads_auto_grows_the_pool_for_a_handler_that_waits(scene):
     scene.assert_promises()
 
 
+@pytest.mark.long
 def test_a_range_of_procs_adds_workers_on_lag_but_no_more_than_there_are_partitions(scene):
     scene.topic(2)
     scene.produce(keyed(3000, 100, sleep=0.1))

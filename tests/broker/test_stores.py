@@ -68,6 +68,7 @@ def on(*banks, long=()):
     return pytest.mark.parametrize("bank", [*banks, *slow], indirect=True)
 
 
+@pytest.mark.long_unless(bank="postgres offsets")
 @on(
     *("postgres offsets", "sqlite ids", "mariadb ids sqlalchemy"),
     long=[
@@ -99,6 +100,7 @@ def test_balances_are_exact_under_kills_rebalances_and_a_lost_host(scene, bank):
     bank.assert_exact()
 
 
+@pytest.mark.long_unless(bank="postgres offsets")
 @on("postgres offsets", "postgres ids", long=["mariadb offsets sqlalchemy", "mariadb ids django"])
 def test_a_stale_owner_is_fenced_and_the_true_one_claims_again(scene, bank):
     scene.topic(1)
@@ -112,6 +114,7 @@ def test_a_stale_owner_is_fenced_and_the_true_one_claims_again(scene, bank):
     assert scene.dead_letters() == {}
 
 
+@pytest.mark.long
 @on("postgres offsets")
 def test_an_owner_that_was_frozen_in_its_claim_cannot_move_the_table_back(scene, bank):
     topic = scene.topic(1)
@@ -142,7 +145,7 @@ OffsetTable.claim = claim_after_a_freeze
 
 
 @on("postgres offsets", "postgres ids")
-@pytest.mark.long_in_scheme_1
+@pytest.mark.long_unless(scheme=2, bank="postgres ids")
 def test_a_restart_of_the_database_costs_nothing(scene, bank, postgres, scheme):
     scene.topic(2)
     bank.pay(400)
@@ -153,6 +156,7 @@ def test_a_restart_of_the_database_costs_nothing(scene, bank, postgres, scheme):
     bank.assert_exact()
 
 
+@pytest.mark.long
 @on(
     "mariadb offsets django",
     long=["mariadb ids", "mariadb ids sqlalchemy", "postgres offsets sqlalchemy", "postgres ids django"],
@@ -178,6 +182,7 @@ def test_a_restart_of_the_database_is_an_outage_and_costs_no_dead_letter(scene, 
     assert "has these handlers: pay" in scene.succeed("check", *where, env=bank.env)
 
 
+@pytest.mark.long_unless(bank="sqlite ids")
 @on("sqlite offsets", "sqlite ids", long=["mariadb ids django", "mariadb offsets sqlalchemy"])
 def test_a_dead_letter_is_rolled_back_stays_passed_over_and_replays_once(scene, bank):
     scene.topic(1)

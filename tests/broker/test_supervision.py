@@ -17,6 +17,7 @@ from tests.support.waiting import wait_until
 LONG_SESSION = "-X", "session.timeout.ms=300000"
 
 
+@pytest.mark.long_unless(scheme=1)
 def test_a_dead_worker_is_replaced_in_its_slot_and_nobody_else_notices(scene, scheme):
     scene.topic(4)
     supervisor = scene.start("--scheme", scheme, "--procs", 2, "--threads", 2, "--pin", *LONG_SESSION)
@@ -53,6 +54,7 @@ def test_a_crash_loop_backs_off_and_status_says_why(scene):
     scene.assert_promises()
 
 
+@pytest.mark.long_unless(scheme=2)
 def test_workers_die_with_the_parent_and_the_next_start_resumes_at_once(scene, scheme):
     scene.topic(4)
     scene.produce(keyed(1000, 40, sleep=0.01))
@@ -121,6 +123,7 @@ def test_the_control_socket_is_the_owners_and_survives_bad_clients(scene, monkey
     assert (gone.returncode, "No supervisor is running" in gone.stderr) == (1, True)
 
 
+@pytest.mark.long_unless(scheme=2)
 @pytest.mark.parametrize("hang", ["time.sleep(600)", "ctypes.PyDLL(None).sleep(600)"], ids=["asleep", "holds the GIL"])
 def test_a_stop_ends_by_its_deadline_and_commits_what_finished(scene, scheme, hang):
     topic = scene.topic(1)
@@ -140,6 +143,7 @@ def test_a_stop_ends_by_its_deadline_and_commits_what_finished(scene, scheme, ha
     assert scene.kafka.members(scene.group) == []
 
 
+@pytest.mark.own_broker
 def test_a_stop_ends_by_its_deadline_when_the_broker_does_not_answer(scene):
     scene.topic(1)
     scene.produce(keyed(500, 1, sleep=0.05))
@@ -150,6 +154,7 @@ def test_a_stop_ends_by_its_deadline_when_the_broker_does_not_answer(scene):
         assert supervisor.process.wait(15) == 0
 
 
+@pytest.mark.long_unless(number=15)
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 @pytest.mark.parametrize("stage", ["import", "hook"])
 def test_a_signal_during_start_up_ends_it_cleanly(scene, stage, number):
@@ -175,6 +180,7 @@ def test_a_second_signal_kills(scene):
     assert not psutil.pid_exists(pid)
 
 
+@pytest.mark.long_unless(form="json")
 @pytest.mark.parametrize("form", ["text", "json"])
 def test_the_log_has_whole_lines_from_everyone_and_no_payload_or_secret(scene, form):
     scene.topic(2)

@@ -6,6 +6,8 @@ import shlex
 import subprocess
 import termios
 
+import pytest
+
 from tests.support.scene import KEEP_TRYING
 from tests.support.supervisor import KAFKASUP, clean_environ
 from tests.support.waiting import wait_until
@@ -51,6 +53,7 @@ def test_top_names_the_held_record_and_the_hot_key_and_its_command_mends_it(scen
     scene.assert_promises(poison=[stuck])
 
 
+@pytest.mark.long
 def test_top_points_at_the_partition_and_the_key_that_get_most_records(scene):
     scene.topic(3)
     (topic, hot, _), *_ = scene.produce([{"key": "acme", "value": {"sleep": 0.03}}] * 20_000)

@@ -58,6 +58,7 @@ def test_with_no_server(wallet, monkeypatch):
 
 
 @pytest.mark.long
+@pytest.mark.own_broker  # Its topics have fixed names, which the tutorial uses too.
 def test_it_is_exact_through_kills_a_database_restart_and_a_registry_outage(scene, postgres, registry, wallet):
     engine = create_engine(url := Database(postgres.new_database()).for_sqlalchemy(), pool_pre_ping=True)
     accounts = [f"account-{n}" for n in range(20)]

@@ -4,6 +4,7 @@ import json
 import textwrap
 
 import psutil
+import pytest
 
 from tests.support.supervisor import is_alive, kafkasup
 from tests.support.terminal import CTRL_C, Terminal
@@ -84,6 +85,7 @@ def test_a_breakpoint_has_a_prompt_that_outlasts_a_timeout_and_a_save(tmp_path):
         assert dev.echoes()
 
 
+@pytest.mark.long
 def test_async_handlers_take_turns_at_the_prompt_and_quit_ends_it_all(tmp_path):
     body = "if record.attempt == 1: raise Retry(after=0.1)\nbreakpoint()\ncontext.send('out', record.value)"
     save(tmp_path, body, ", attempts=2", "async def")
@@ -116,6 +118,7 @@ def test_it_joins_no_group_whose_records_it_would_commit_unwritten(tmp_path, no_
     assert (done.returncode, "--write" in done.stderr) == (78, True)
 
 
+@pytest.mark.long
 def test_it_watches_what_the_app_imports_and_new_folders_but_no_virtual_environment(tmp_path):
     home, library = tmp_path / "service", tmp_path / "src/shop/prices.py"
     for file in (home / "venv/pyvenv.cfg", home / "venv/lib/installed.py", library):

@@ -201,6 +201,7 @@ def test_the_tutorial(read, kafka):
     assert sorted(each["sale"] for each in values(kafka, "receipts")) == list(range(1, 1001))
 
 
+@pytest.mark.long
 def test_develop(read, kafka):
     reader = read("guides/develop.md", kafka, topics={"readings": 2})
     reader.follow(until="Try it on live records")
@@ -209,6 +210,7 @@ def test_develop(read, kafka):
     assert len(kafka.read("readings")) == 2, "The copy went to the embedded cluster."
 
 
+@pytest.mark.long
 def test_backfill(read, kafka):
     read("guides/backfill.md", kafka, topics={"visits": 2}).follow()
     assert [each.value() for each in kafka.read("visits-dlt")] == [b"oops"]

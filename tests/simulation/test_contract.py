@@ -241,6 +241,7 @@ def test_a_takeover_in_the_middle_of_a_hand_over_leaves_a_partition_with_no_owne
     stage.until(lambda: a.errors(KafkaError._FATAL), a, b)
 
 
+@pytest.mark.own_broker
 def test_a_commit_waits_out_a_short_outage_and_a_long_one_loses_the_partitions(stage):
     which, answers = (stage.topic(1), 0), []
     a = owner(stage, which[0], session_s=2)
@@ -260,6 +261,7 @@ def test_a_commit_waits_out_a_short_outage_and_a_long_one_loses_the_partitions(s
     assert a.member.committed([which], 5)[which].offset == 2
 
 
+@pytest.mark.own_broker
 def test_a_cut_is_found_by_the_epoch_of_a_seek_or_of_what_was_last_fetched(stage):
     flowing, sought, below = partitions = [(stage.topic(1), 0) for _ in range(3)]
     for which in partitions:

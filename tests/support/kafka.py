@@ -146,7 +146,14 @@ class Kafka:
 
     def delete_topic(self, name):
         self.admin.delete_topics([name])[name].result()
-        wait_until(lambda: name not in self.admin.list_topics(timeout=10).topics, f"{name} is gone")
+        wait_until(lambda: not self.has_topic(name), f"{name} is gone")
+
+    def has_topic(self, name):
+        return self._described(name).error != KafkaError.UNKNOWN_TOPIC_OR_PART
+
+    def _described(self, topic):
+        """Asks for no other topic, since a shared broker has hundreds. The tests' brokers create none unasked."""
+        return self.admin.list_topics(topic, timeout=10).topics[topic]
 
     def set_topic_config(self, topic, name, value):
         entry = ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET)
@@ -214,7 +221,7 @@ class Kafka:
 
     def read(self, topic, isolation="read_committed", only=None):
         """All that a reader of a topic, or of `only` one partition, gets now. Nothing, if there is no such topic."""
-        if topic not in self.admin.list_topics(timeout=10).topics:
+        if not self.has_topic(topic):
             return []
         unread = {(topic, only)}
         if only is None:
@@ -245,7 +252,7 @@ class Kafka:
         return letters
 
     def ends(self, topic, partitions=None):
-        partitions = partitions or len(self.admin.list_topics(timeout=10).topics[topic].partitions)
+        partitions = partitions or len(self._described(topic).partitions)
         asked = {TopicPartition(topic, number): OffsetSpec.latest() for number in range(partitions)}
         answers = self.admin.list_offsets(asked, request_timeout=10)
         return {(topic, each.partition): answer.result().offset for each, answer in answers.items()}

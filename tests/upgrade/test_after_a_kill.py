@@ -58,7 +58,7 @@ def test_held_records_suspects_and_finished_work_carry_over(scene, released, nex
     assert [run.attempt for run in scene.runs_of(held)] == [1, 1 if released == FIRST else 2]
 
 
-@pytest.mark.long_in_scheme_1
+@pytest.mark.long_unless(scheme=2)
 def test_a_kill_in_full_flow_runs_again_only_what_was_running(scene, released, scheme):
     scene.topic(4)
     releases, flags = Releases(scene), ("--scheme", scheme, "--threads", 2)
