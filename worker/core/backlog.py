@@ -17,8 +17,9 @@ class Chunk(NamedTuple):
         return Chunk(self.messages[start:stop], self.keys[start:stop], self.sizes[start:stop])
 
     def extend(self, more: "Chunk") -> None:
-        for column, added in zip(self, more, strict=True):
-            column.extend(added)
+        self.messages.extend(more.messages)
+        self.keys.extend(more.keys)
+        self.sizes.extend(more.sizes)
 
     def cut_off(self, count: int) -> "Chunk":
         """Takes its first records away, which is far quicker than copying the rest."""
