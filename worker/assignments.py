@@ -9,7 +9,7 @@ next owner. It is claimed again, with no rebalance, for a seek or a skip, a refu
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from kafkasup.shared.clock import Clock
@@ -91,7 +91,8 @@ class Assignments:
         feeds = self.source.feeds
         self._ending = {feed: until for feed, until in self._ending.items() if feeds.get(feed.partition.id) is feed}
         self.close([feed.partition for feed, until in self._ending.items() if now > until], abandons=True)
-        drained = [feed.partition for feed in self._ending if not feed.partition.is_under_way]
+        under_way = self._under_way([feed.partition for feed in self._ending])
+        drained = [feed.partition for feed in self._ending if feed.partition not in under_way]
         if self.commits.uncommitted(drained):
             self.commits.hurry()
         elif drained:
@@ -115,7 +116,7 @@ class Assignments:
         deadline = clock() + self.settings.drain_timeout
         commits.hurry()
         while clock() < min(deadline, self.shutdown.deadline) and not commits.breakdown:
-            if not (_under_way(self.partitions()) or commits.in_flight):
+            if not (self._under_way(self.partitions()) or commits.in_flight):
                 if not commits.uncommitted(self.partitions()):
                     break
                 commits.hurry(within_s=0.02)
@@ -140,12 +141,12 @@ class Assignments:
         end_if_forked()
         self.close(partitions, abandons=not commit)
         deadline = min(deadline, self.clock.now() + self._patience_s)
-        while _under_way(partitions) and self.clock.now() < min(deadline, self.shutdown.deadline):
+        while self._under_way(partitions) and self.clock.now() < min(deadline, self.shutdown.deadline):
             self._confirm(partitions, deadline)
             meanwhile()
             self.clock.sleep(_LOOK_EVERY_S)
         self._cut_short(partitions)
-        if missed := _running(partitions):
+        if missed := self._running(partitions):
             self.close(partitions := self.partitions())
             self.shutdown.request(0, exit_code=EXIT_DRAIN_MISSED)
             if self.shutdown.exit_code != EXIT_CRASHED:
@@ -170,22 +171,22 @@ class Assignments:
     def _confirm(self, partitions: list[Partition], deadline: float) -> None:
         """After a freeze, outputs are written only once a commit has shown that their partition is still ours."""
         self.commits.keep_trust(self.clock.now())
-        if doubted := [each for each in _unanswered(partitions) if each.committed is None]:
+        if doubted := [each for each in self._unanswered(partitions) if each.committed is None]:
             self.commits.settle(doubted, deadline)
             self.close([each for each in doubted if each.committed is None], abandons=True)
 
     def _cut_short(self, partitions: list[Partition]) -> None:
         """What is still under way gets a moment more, if that can end it."""
-        cancelled = list(filter(self._cancel, _running(partitions)))
+        cancelled = list(filter(self._cancel, self._running(partitions)))
         if cancelled and self.shutdown.exit_code != EXIT_CRASHED:
             logger.warning(
                 "Async calls on {} did not end within drain_timeout, and are cancelled. Their records will run again.",
                 ", ".join(map(str, cancelled)),
             )
         until = self.clock.now() + _CANCEL_S
-        while (_running(cancelled) or _unanswered(partitions)) and self.clock.now() < until:
+        while (self._running(cancelled) or self._unanswered(partitions)) and self.clock.now() < until:
             self.clock.sleep(_LOOK_EVERY_S)
-        self.close(_unanswered(partitions), abandons=True)
+        self.close(self._unanswered(partitions), abandons=True)
 
     def _cancel(self, partition: Partition) -> bool:
         with self.core as core:
@@ -203,14 +204,16 @@ class Assignments:
         if is_committed:
             feed.journal.remove(keeps_attempts=partition.has_attempts)
 
+    # A job that moves on is briefly counted nowhere. Only the lock keeps these from seeing that.
 
-def _running(partitions: Iterable[Partition]) -> list[Partition]:
-    return [partition for partition in partitions if partition.running]
+    def _running(self, partitions: list[Partition]) -> list[Partition]:
+        with self.core:
+            return [each for each in partitions if each.running]
 
+    def _unanswered(self, partitions: list[Partition]) -> list[Partition]:
+        with self.core:
+            return [each for each in partitions if each.awaits_answer]
 
-def _unanswered(partitions: Iterable[Partition]) -> list[Partition]:
-    return [partition for partition in partitions if partition.awaits_answer]
-
-
-def _under_way(partitions: Iterable[Partition]) -> bool:
-    return any(partition.is_under_way for partition in partitions)
+    def _under_way(self, partitions: list[Partition]) -> list[Partition]:
+        with self.core:
+            return [each for each in partitions if each.is_under_way]

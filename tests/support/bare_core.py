@@ -6,10 +6,11 @@ from random import Random
 
 from confluent_kafka import Message
 
+from kafkasup.worker.core.attempts import AttemptsTable
 from kafkasup.worker.core.backlog import Chunk
 from kafkasup.worker.core.breaker import draw_allowance
 from kafkasup.worker.core.core import Core
-from kafkasup.worker.core.ledger import read_progress
+from kafkasup.worker.core.ledger import Ledger, read_progress
 from kafkasup.worker.core.origin import Origin
 from kafkasup.worker.core.partition import Start
 from kafkasup.worker.core.policy import HandlerRules, Outside, Policy
@@ -52,12 +53,13 @@ class BareCore:
         """Handlers take two offsets each, in turn."""
         return message.offset() // 2 % len(self.core.handlers)
 
-    def open(self, position=0, *, confirms=True, **fields):
-        routes, token, journal, attempts = range(len(self.core.handlers)), next(self._tokens), Memory(), Memory()
+    def open(self, position=0, *, confirms=True, attempts=(), **fields):
+        routes, token, journal, file = range(len(self.core.handlers)), next(self._tokens), Memory(), Memory()
         origin, choose = Origin(("orders", token - 1), token), self.choose if routes[1:] else None
-        start = Start(origin, Progress(position), routes, journal.grow, attempts.grow, choose, **fields)
+        ledger, table = Ledger(journal.grow, Progress(position)), AttemptsTable(file.grow, attempts)
+        start = Start(origin, Progress(position), routes, ledger, table, choose, **fields)
         partition = self.core.open(start, dict.fromkeys(routes, self.queue), self.totals, is_paused=False)
-        self.journals[partition], self.attempts_files[partition] = journal, attempts
+        self.journals[partition], self.attempts_files[partition] = journal, file
         if confirms:
             self.commit(partition)
         return partition

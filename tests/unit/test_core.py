@@ -1,5 +1,7 @@
 """The core, by example."""
 
+import math
+
 import pytest
 
 from kafkasup.shared.api.outputs import Output
@@ -205,3 +207,17 @@ def test_asking_for_a_checkpoint_changes_nothing():
         return seen
 
     assert play(asks=0) == play(asks=3) != []
+
+
+def test_a_batch_that_fills_does_not_take_the_commit_back_over_a_transaction_marker():
+    bare = BareCore(batch_size=10)
+    bare.core.admit(partition := bare.open(), None, 1, bare.now, is_full=False)
+    bare.commit(partition)
+    bare.fetch(partition, [b"a"])
+    assert (bare.take(), bare.progress(partition)) == (None, Progress(1))
+
+
+def test_a_batch_that_waits_for_the_next_round_needs_no_timer():
+    bare = BareCore(batch_size=10, is_fed_in_rounds=True)
+    bare.fetch(bare.open(), [b"a"])
+    assert (bare.take(), bare.core.tick(bare.queue, bare.now)) == (None, math.inf)

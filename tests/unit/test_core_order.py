@@ -29,13 +29,29 @@ class AgainstTheModel(RuleBasedStateMachine):
         self.unfinished = {each: {} for each in self.partitions}
         """The lane of each offset."""
         self.threads, self.wide_runs = [], []
-        self.not_before = {}
+        self.not_before, self.markers, self.offered = {}, set(), {}
 
     @rule(which=WHICH, keys=st.lists(st.sampled_from([None, b"", b"a", b"b", b"c"]), min_size=1, max_size=9))
     def fetch(self, which, keys):
         partition = self.partitions[which]
         for offset, key in zip(self.bare.fetch(partition, keys), keys, strict=True):
             self.unfinished[partition][offset] = {"key": key, "partition": "all", "none": None}[self.order]
+
+    @rule(which=WHICH)
+    def pass_a_transaction_marker(self, which):
+        partition = self.partitions[which]
+        self.markers.add((partition, partition.position))
+        self.core.admit(partition, None, partition.position + 1, self.bare.now, is_full=False)
+
+    @rule(which=WHICH, how=st.sampled_from(["freeze", "new epoch"]))
+    def confirm_again(self, which, how):
+        partition = self.partitions[which]
+        if how == "freeze":
+            self.core.confirm(partition, None)
+        else:
+            self.core.set_epoch(partition, (partition.epoch or 0) + 1)
+        self.no_commit_goes_back()
+        self.bare.commit(partition)
 
     @rule(length=st.sampled_from([1, 1, 2, 3, 6]), width=st.sampled_from([1, 4]))
     def take(self, length, width):
@@ -99,8 +115,17 @@ class AgainstTheModel(RuleBasedStateMachine):
     @invariant()
     def no_journal_and_no_commit_skips_a_record_or_forgets_one(self):
         for partition, lanes in self.unfinished.items():
+            records = [at for at in range(partition.position) if (partition, at) not in self.markers]
             for progress in (self.bare.progress(partition), self.bare.journalled(partition)):
-                assert [at for at in range(partition.position) if not progress.is_finished(at)] == list(lanes)
+                assert [at for at in records if not progress.is_finished(at)] == list(lanes)
+
+    @invariant()
+    def no_commit_goes_back(self):
+        """Retention may have passed what it would go back to, and `auto.offset.reset` would then skip records."""
+        for partition in self.unfinished:
+            point = self.bare.progress(partition).commit_point
+            assert point >= self.offered.get(partition, 0)
+            self.offered[partition] = point
 
     @invariant()
     def the_totals_add_up(self):

@@ -9,10 +9,11 @@ import pytest
 from kafkasup import Retry
 from kafkasup.shared.api.codec import RegistryError
 from kafkasup.worker.app.errors import failure_of
-from kafkasup.worker.core.attempts import read_attempts
+from kafkasup.worker.core.attempts import Attempts, read_attempts
 from kafkasup.worker.core.events import GivenUp
 from kafkasup.worker.core.failure import Failure, Fault
 from kafkasup.worker.core.handler_state import Outage
+from kafkasup.worker.core.history import History
 from kafkasup.worker.core.metadata import decode, encode
 from tests.support.bare_core import BareCore
 
@@ -23,9 +24,9 @@ HOUR_S = 3600
 class Traffic:
     """`fails(offset, seconds since the start)` says whether a call does."""
 
-    def __init__(self, failure, fails, order="key", keys=10**9, **options):
+    def __init__(self, failure, fails, order="key", keys=10**9, histories=(), **options):
         self.bare = BareCore(order, **{"retry_backoff": 0.1, "retry_backoff_max": 30, "longest_run": 1} | options)
-        self.partition, self.began = self.bare.open(), self.bare.now
+        self.partition, self.began = self.bare.open(histories=dict(histories)), self.bare.now
         self.failure, self.fails, self.keys = failure, fails, keys
         self.calls, self.letters, self.outages = Counter(), {}, []
         """By offset, how many calls and when given up. When an outage was reported."""
@@ -152,6 +153,26 @@ def test_a_run_of_bad_records_passes_once_enough_good_ones_have_followed():
 def test_an_outage_of_some_keys_is_no_rare_failure_though_few_records_get_to_fail():
     traffic = Traffic(NEITHER, lambda offset, age_s: offset % 2, keys=40).run(10, per_s=1000)
     assert len(traffic.letters) <= 20 + 10
+
+
+def test_the_next_of_a_key_is_no_rare_failure_though_an_earlier_owner_has_tried_it():
+    def given_up(histories):
+        traffic = Traffic(NEITHER, lambda offset, age_s: offset in (0, 100), keys=100, histories=histories)
+        traffic.bare.allows = lambda now: False
+        return list(traffic.run(5, per_s=1000).letters)
+
+    assert given_up({}) == given_up({100: History(attempts=Attempts(100, 1, 0))}) == [0]
+
+
+def test_successes_from_while_a_record_asked_to_wait_do_not_make_its_next_failure_rare():
+    asked = failure_of(Retry(after=3))
+    traffic = Traffic(NEITHER, lambda offset, age_s: offset == 0 or age_s > 2)
+    traffic.bare.allows = lambda now: False
+    traffic.run(0.05, per_s=20)
+    traffic.failure = asked
+    traffic.run(1.5, per_s=1000)
+    traffic.failure = NEITHER
+    assert not traffic.run(20, per_s=0).letters
 
 
 def test_successes_beside_records_that_have_gone_elsewhere_are_forgotten():

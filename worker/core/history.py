@@ -28,8 +28,6 @@ class History:
         death: Failure | None = None,
         attempts: Attempts | None = None,
         not_before: float = 0.0,
-        *,
-        follows_one_given_up: bool = False,
     ) -> None:
         """From what earlier owners knew. `death` is what a suspect is charged with."""
         known = attempts or Attempts(0, 0, 0)
@@ -52,7 +50,7 @@ class History:
         """For how long it has met transient errors while other records succeeded, and when that was last added to."""
         self._first_failed_at, self._last_failed_at = math.inf, 0.0
         self._is_inherited = death is not None or attempts is not None
-        self._follows_one_given_up = follows_one_given_up
+        self._follows_one_given_up = False
         self._is_deadly = False
         """Running it again would cost the process."""
 
@@ -64,6 +62,9 @@ class History:
     def send_alone(self) -> "History":
         self.sends_alone = True
         return self
+
+    def follow_one_given_up(self) -> None:
+        self._follows_one_given_up = True
 
     def give_up(self, failure: Failure | None = None, *, is_swept: bool = False) -> "History":
         """By default for its last failure, or else for the death that it is charged with."""
@@ -111,6 +112,7 @@ class History:
         self.fault, self.error, self.failed_attempt = failure.fault, failure.name, attempt
         if failure.fault is Fault.NOBODY:
             handler.breaker.forget(self)
+            self._first_failed_at = math.inf
             if was_undecided and attempt > rules.attempts + self._excused:
                 self._excused = attempt - 1  # It has got this far only because the others looked like an outage.
             self._excused += attempt <= rules.free_retries

@@ -12,12 +12,12 @@ once its record cannot finish behind the next.
 
 import enum
 import sys
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple
 
 from kafkasup.shared.api.outputs import Output
 from kafkasup.shared.backoff import backoff
-from kafkasup.worker.core.attempts import Attempts, AttemptsTable
+from kafkasup.worker.core.attempts import AttemptsTable
 from kafkasup.worker.core.backlog import Chunk
 from kafkasup.worker.core.branch import Branch
 from kafkasup.worker.core.events import LetterCommitted
@@ -67,15 +67,14 @@ class Start(NamedTuple):
     origin: Origin
     progress: Progress
     routes: Sequence[int]
-    grow_ledger: Callable[[int], memoryview]
-    grow_attempts: Callable[[int], memoryview]
-    """These two give the words of its crash journal."""
+    ledger: Ledger
+    attempts: AttemptsTable
+    """These two are its crash journal. Making them writes files, so the core does not."""
     choose: Choose | None = None
     topic_id: int = 0
     epoch: int | None = None
     first_count: int = 0
     """See `Commit`."""
-    attempts: Sequence[Attempts] = ()
     histories: Mapping[int, History] = {}
 
 
@@ -113,10 +112,9 @@ class Partition:
         """Jobs that an executor has, or whose dead letter is on its way."""
         self._first_count, self._branches, self._policy, self._tell = start.first_count, branches, policy, outside.tell
         self._bytes = 0
-        self._ledger, self._outbox, self._keys = Ledger(start.grow_ledger, start.progress), Outbox(), KeySample(outside)
+        self._ledger, self._outbox, self._keys = start.ledger, Outbox(), KeySample(outside)
         handlers = {route: each.handler for route, each in branches.items()}
-        attempts = AttemptsTable(start.grow_attempts, start.attempts)
-        self._triage = Triage(start.origin, handlers, start.histories, attempts, outside)
+        self._triage = Triage(start.origin, handlers, start.histories, start.attempts, outside)
         self._sorter = Sorter(branches, start.choose, self._ledger, self._triage.histories)
         totals.count_states(confirming=1, halted=0)
         totals.note_change(self.token)
@@ -147,7 +145,8 @@ class Partition:
     def batch_due(self) -> float | None:
         """When its next batch has waited enough. None unless one is filling."""
         sorter = self._sorter
-        return sorter.batch_due if sorter.batch_wait is not None and sorter.backlog.records else None
+        is_filling = sorter.batch_wait is not None and sorter.backlog.records and not self._policy.is_fed_in_rounds
+        return sorter.batch_due if is_filling else None
 
     @property
     def inherited(self) -> Progress | None:
@@ -254,6 +253,7 @@ class Partition:
 
     def confirm(self, commit: Commit | None) -> None:
         """The broker has this. None takes that back: it takes a new commit to show that the partition is ours."""
+        self._pass_gap()
         self.committed = commit
         self._ledger.tidy()
         if not self._triage.is_empty:
@@ -261,6 +261,7 @@ class Partition:
         self._reconsider()
 
     def set_epoch(self, epoch: int) -> None:
+        self._pass_gap()
         self.epoch = epoch
         self._reconsider()
 
@@ -271,7 +272,6 @@ class Partition:
     def close(self) -> None:
         """Start nothing more. What is queued stays unfinished, and no longer counts against the budget."""
         if self.state is not CLOSED:
-            self._ledger.advance(self._end_of_gap())
             self.totals.add(-self.records, -self.bytes, -self._outbox.records)
             self._enter(CLOSED)
             self._sorter.clear()
@@ -304,6 +304,7 @@ class Partition:
         """The chunk has every unfinished record that exists between the last position and this one."""
         if self.state is CLOSED or (chunk is None and position <= self.position):
             return
+        self._pass_gap()
         self.position = max(self.position, position)
         self.totals.note_change(self.token)
         if chunk is not None:
@@ -505,6 +506,10 @@ class Partition:
         is_gap = not self.backlog and (self._sorter.batch_wait is None or not self.records)
         return self.position if is_gap and self._is_confirmed() and not self.is_ending else 0
 
+    def _pass_gap(self) -> None:
+        """Before all that may end a gap. A commit may have passed it, and the next must not go back."""
+        self._ledger.advance(self._end_of_gap())
+
     def _cap(self) -> Cap | None:
         is_held_up = len(self._triage.failing) > (LOOK_AHEAD if self.is_busy else 0)
         if not is_held_up or self._sorter.is_one_lane or self.state is not ACTIVE:
@@ -529,6 +534,7 @@ class Partition:
 
     def _enter(self, state: State) -> None:
         if state is CLOSED or not self.is_ending:
+            self._pass_gap()
             confirming = (state is State.CONFIRMING) - (self.state is State.CONFIRMING)
             self.totals.count_states(confirming, halted=state in (State.FENCED, State.REFUSED))
             self.state = state

@@ -41,7 +41,9 @@ class Triage:
         """The offsets of those that were next in their lane when a record was given up."""
 
     def failed(self, job: Job, failure: Failure, thread: int, now: float) -> Job:
-        history = job.history or History(follows_one_given_up=job.offset in self._after_given_up)
+        history = job.history or History()
+        if job.offset in self._after_given_up:
+            history.follow_one_given_up()
         self.histories.setdefault(job.offset, history)
         job, is_asked = self._note_failing(replace(job, history=history)), failure.fault is Fault.NOBODY
         is_swept = not is_asked and self._sweeps(job, failure.fault, failure.name)

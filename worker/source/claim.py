@@ -17,9 +17,10 @@ from kafkasup.shared.logs import logger
 from kafkasup.worker.app.deadlines import deadline
 from kafkasup.worker.app.errors import failure_of_death
 from kafkasup.worker.app.routes import Routes
-from kafkasup.worker.core.attempts import Attempts
+from kafkasup.worker.core.attempts import Attempts, AttemptsTable
 from kafkasup.worker.core.failure import SKIPPED, Failure
 from kafkasup.worker.core.history import History
+from kafkasup.worker.core.ledger import Ledger
 from kafkasup.worker.core.metadata import MOVED, moved_to, new_token
 from kafkasup.worker.core.origin import Origin, PartitionId, label
 from kafkasup.worker.core.partition import Start
@@ -167,13 +168,12 @@ class Claim:
             origin=Origin(self.which, self._token, self._assignment if self._stores else None),
             progress=self._progress,
             routes=claimant.routes[topic],
-            grow_ledger=journal.grow_ledger,
-            grow_attempts=journal.grow_attempts,
+            ledger=Ledger(journal.grow_ledger, self._progress),
+            attempts=AttemptsTable(journal.grow_attempts, attempts),
             choose=claimant.routes.chooser_of(topic) if claimant.routes[topic][1:] else None,
             topic_id=self._assignment.topic_id,
             epoch=self.log.epoch,
             first_count=self._first_count,
-            attempts=attempts,
             histories=self._histories(attempts, end, refused),
         )
         return start, journal
