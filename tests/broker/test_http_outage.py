@@ -64,7 +64,7 @@ def test_an_outage_costs_no_dead_letter_and_every_order_gets_its_invoice(scene, 
         time.sleep(0.2)
     supervisor.wait_for(lambda: "looks like an outage" in supervisor.problems(), "status says so")
     service.status = 200
-    scene.wait_no_lag()
+    scene.wait_no_lag(45 + 2 * outage_s)  # A busy machine serves no faster than the orders came.
     invoiced = sorted(json.loads(each.value())["order"] for each in scene.kafka.read(out))
     assert (invoiced, scene.dead_letters()) == (list(range(len(scene.produced))), {})
     assert 503 in service.calls

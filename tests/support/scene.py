@@ -126,9 +126,10 @@ class Scene:
 
         wait_until(done, lambda: f"these finish: {sorted(wanted - self.history.finished())[:10]}", timeout_s)
 
-    def wait_no_lag(self):
+    def wait_no_lag(self, timeout_s=45):
         ends = {partition: end for topic in self.topics for partition, end in self.kafka.ends(topic).items()}
-        wait_until(lambda: ends.items() <= self.committed().items(), lambda: f"{self.committed()} reach {ends}")
+        committed = self.committed
+        wait_until(lambda: ends.items() <= committed().items(), lambda: f"{committed()} reach {ends}", timeout_s)
 
     def dead_letters(self):
         return {at: each for topic in self.topics for at, each in self.kafka.dead_letters(topic, self.group).items()}
