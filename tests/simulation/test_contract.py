@@ -267,7 +267,8 @@ def test_a_cut_is_found_by_the_epoch_of_a_seek_or_of_what_was_last_fetched(stage
     for which in partitions:
         stage.produce(which, 6)
         stage.produce(which, 4)
-    a, b, c = (stage.join(topic, topic, session_s=60) for topic, _ in partitions)
+    # They must still be members after the cut, however long the broker takes to restart.
+    a, b, c = (stage.join(topic, topic, session_s=300) for topic, _ in partitions)
     stage.until(lambda: a.owned and b.owned and c.owned, a, b, c)
     read(stage, a, flowing, 0, epoch=0)
     stage.until(lambda: a.errors(EOF), a, b, c)

@@ -6,6 +6,7 @@ import shutil
 import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from tests.support import promises
@@ -127,7 +128,9 @@ class Scene:
         wait_until(done, lambda: f"these finish: {sorted(wanted - self.history.finished())[:10]}", timeout_s)
 
     def wait_no_lag(self, timeout_s=45):
-        ends = {partition: end for topic in self.topics for partition, end in self.kafka.ends(topic).items()}
+        ends = {}
+        for topic in self.topics:  # After a long freeze, a broker leads nothing for a moment.
+            ends |= wait_until(partial(self.kafka.try_ends, topic, None), f"{topic} has leaders")
         committed = self.committed
         wait_until(lambda: ends.items() <= committed().items(), lambda: f"{committed()} reach {ends}", timeout_s)
 
