@@ -95,6 +95,7 @@ def test_check_names_each_missing_right(scene, user):
         assert text in said
 
 
+@pytest.mark.long
 def test_check_tells_of_a_login_that_may_only_read(user):
     user.grant(row for row in WORKERS if row[2] == "Read")
     code, said = user.check()

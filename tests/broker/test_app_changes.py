@@ -107,7 +107,7 @@ def test_signals_that_the_app_takes_or_blocks_still_steer_the_worker(scene):
     assert "The app's handler for SIGTERM will not be called" in supervisor.log()
 
 
-@pytest.mark.long_unless(place="import")
+@pytest.mark.long
 @pytest.mark.parametrize("place", ["import", "hook"])
 def test_gevent_is_refused_by_name(scene, place):
     topic = scene.topic(1)
@@ -268,6 +268,7 @@ def test_a_breakpoint_that_was_left_in_costs_no_record(scene):
     assert supervisor.log().count("Passing over the breakpoint() at ") == 1
 
 
+@pytest.mark.long
 def test_an_async_call_that_outlasts_a_drain_is_cancelled_and_costs_no_process(scene):
     scene.topic(2)
     scene.write_app("app = App()\napp.handler()(handle_async)\napp.on_process_stop(lambda: say('stopped'))")

@@ -80,7 +80,7 @@ def test_failures_are_retried_and_dead_lettered_for_the_live_group_and_change_th
     assert sorted(each["id"] for each in json.loads(listed)) == [f"{topic}:0:6", f"{topic}:0:7"]
 
 
-@pytest.mark.long_unless(number=9)
+@pytest.mark.long
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["TERM", "KILL"])
 def test_the_same_command_resumes_the_same_range(scene, number):
     scene.topic(1)
@@ -186,6 +186,7 @@ def test_a_store_keeps_its_live_owner(scene, store, booked):
     assert "another owner" not in live.log()
 
 
+@pytest.mark.long
 def test_a_terminal_gets_a_bar_and_a_listener_cannot_move_the_range(scene):
     scene.topic(1)
     scene.write_app('app.on_assign(lambda offsets: dict.fromkeys(offsets, "latest"))')
@@ -198,6 +199,7 @@ def test_a_terminal_gets_a_bar_and_a_listener_cannot_move_the_range(scene):
     assert ran(scene) == scene.produced
 
 
+@pytest.mark.long
 def test_an_empty_range_ends_at_once_and_a_wrong_one_is_refused(scene):
     scene.topic(2)
     done = backfill(scene, "--from", "-2h", "--until", "-1h")

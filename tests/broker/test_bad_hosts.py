@@ -28,6 +28,7 @@ def problems(supervisor):
     return " ".join(supervisor.status()["problems"]) if supervisor.workers() else ""
 
 
+@pytest.mark.long
 def test_work_goes_on_while_nobody_reads_standard_error_and_a_stop_keeps_its_deadline(scene):
     scene.topic(1)
     scene.write_app("""
@@ -98,6 +99,7 @@ def test_a_deleted_run_directory_is_made_again_with_its_lock_ids_pauses_and_jour
     assert supervisor.stop() == 0
 
 
+@pytest.mark.long
 def test_a_supervisor_whose_deleted_directory_another_has_taken_stops(scene):
     scene.topic(1)
     first = start(scene)

@@ -34,7 +34,7 @@ def test_records_that_raise_or_cannot_be_decoded_are_set_aside_alone(scene, sche
     assert "Replayed 2; 1 failed" in scene.command("dlq", "replay").stdout
 
 
-@pytest.mark.long_unless(poison="segfault", scheme=2)
+@pytest.mark.long
 @pytest.mark.parametrize(("poison", "scheme"), [("segfault", 1), ("segfault", 2), ("hang", 2)])
 def test_a_record_that_costs_the_process_is_found_in_its_batch(scene, scheme, poison):
     scene.topic(1)

@@ -55,6 +55,7 @@ def test_a_topic_that_gets_an_id_is_the_same_topic(scene, when):
     assert "made again" not in supervisor.log()
 
 
+@pytest.mark.long
 def test_a_partition_that_the_groups_leader_does_not_watch_gets_an_owner(scene):
     ours, theirs = scene.topic(1), scene.topic(1)
     sets = f'[sets.a]\ntopics = ["{ours}"]\nprocs = 1\n[sets.b]\ntopics = ["{theirs}"]\nprocs = 1\n'
@@ -81,6 +82,7 @@ def lag(scene, *flags):
     return scene.succeed("lag", "-b", scene.kafka.broker.address, "-g", scene.group, "-t", scene.topics[0], *flags)
 
 
+@pytest.mark.long
 def test_the_lag_of_a_new_group_follows_the_reset_policy(scene):
     scene.topic(2)
     scene.produce(keyed(100, 10))

@@ -18,7 +18,7 @@ TELLING = """
 
 
 @pytest.mark.parametrize(("mode", "most"), [("record", 1), ("partition", 10), ("batch", 10)])
-@pytest.mark.long_unless(scheme=2)
+@pytest.mark.long_unless(scheme=2, most=1)
 def test_a_sync_mode_never_runs_further_ahead_of_the_broker_than_its_unit(scene, scheme, mode, most):
     scene.topic(3)
     scene.write_app(TELLING)

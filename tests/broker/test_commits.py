@@ -27,6 +27,7 @@ def test_the_next_owner_on_another_host_passes_over_what_finished_ahead(scene, s
     scene.assert_promises()
 
 
+@pytest.mark.long
 def test_a_reset_to_the_same_offset_discards_what_finished_ahead(scene):
     sent = hold_one_and_finish_the_rest(scene, 2)
     scene.kafka.set_offsets(scene.group, {(scene.topics[0], 0): 3})

@@ -78,6 +78,7 @@ def test_a_stale_journal_is_not_used(scene, meanwhile):
     assert [sum(run.outcome == "end" for run in scene.runs_of(record)) for record in sent] == [2] * 50
 
 
+@pytest.mark.long
 def test_the_journal_of_a_topic_that_was_made_again_is_not_used(scene):
     topic, _ = finish_fifty_and_die_uncommitted(scene)
     scene.kafka.delete_topic(topic)
@@ -123,6 +124,7 @@ def test_when_the_host_is_lost_the_next_owner_passes_over_what_the_last_commit_l
     assert promises.run_again(scene.history.runs()) == {held: 1}
 
 
+@pytest.mark.long
 def test_a_slot_that_keeps_crashing_gives_its_partitions_up(scene):
     scene.topic(4)
     scene.write_app("""

@@ -95,7 +95,7 @@ if os.environ["HANGS"] == "claim":
     scene.wait_finished()
 
 
-@pytest.mark.long_unless(handler="handle_async")
+@pytest.mark.long
 @pytest.mark.parametrize("handler", ["handle", "handle_async"])
 def test_a_reload_warns_of_long_calls_and_says_how_many_it_cut_off(scene, handler):
     scene.topic(1)

@@ -16,7 +16,7 @@ def backlog(count, partition=None, **orders):
 
 
 @pytest.mark.own_broker
-@pytest.mark.long_unless(scheme=2)
+@pytest.mark.long
 def test_a_backlog_is_fetched_once(scene, scheme):
     scene.topic(2)
     scene.producer = scene.kafka.producer(**{"batch.size": 100_000})
@@ -51,6 +51,7 @@ def test_a_fresh_record_does_not_wait_for_the_backlog_of_another_partition(scene
     assert len(scene.history.finished()) < 150
 
 
+@pytest.mark.long
 def test_a_consumer_that_holds_back_still_polls(scene):
     scene.topic(1)
     scene.produce([{"key": "first", "value": {"sleep": 8}}, *keyed(3000, 1)])

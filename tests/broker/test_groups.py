@@ -37,6 +37,7 @@ def test_eager_assignors_by_their_java_names(scene, assignor, expected):
     scene.assert_promises()
 
 
+@pytest.mark.long
 def test_with_sticky_those_who_stay_keep_what_they_had(scene):
     for _ in range(4):
         scene.topic(2)

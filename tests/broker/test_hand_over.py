@@ -62,7 +62,7 @@ def test_a_revoke_drops_what_is_queued_and_waits_for_what_runs(scene):
     ] == [True] + [False] * 21
 
 
-@pytest.mark.long_unless(scheme=2)
+@pytest.mark.long
 def test_a_partition_paused_for_back_pressure_flows_when_it_comes_back(scene, scheme):
     scene.topic(2)
     for partition in (0, 1):
@@ -158,6 +158,7 @@ def test_slow_handlers_and_a_full_queue_cost_no_membership_in_scheme_2(scene):
     assert supervisor.log().count("Took over") == 1
 
 
+@pytest.mark.long
 def test_a_long_back_off_costs_no_membership_in_scheme_1(scene):
     scene.topic(1)
     scene.produce(keyed(1, 1, fail=1) + keyed(20, 1))

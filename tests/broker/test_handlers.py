@@ -52,6 +52,7 @@ def test_odd_keys_values_and_headers_arrive_unchanged(scene, scheme):
     assert [ast.literal_eval((scene.folder / f"seen-{n}-2").read_text()) for n in range(4)] == records
 
 
+@pytest.mark.long_unless(keys=100, at_once=8)
 @pytest.mark.parametrize(
     ("order", "keys", "at_once"),
     [("key", 100, 8), ("key", None, 8), ("key", 3, 3), ("none", 1, 8), ("partition", 100, 1)],

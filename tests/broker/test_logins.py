@@ -67,6 +67,7 @@ def test_a_certificate_that_is_written_into_the_file_as_java_reads_it(scene):
     assert listed.returncode == 0, listed.stderr
 
 
+@pytest.mark.long
 def test_a_wrong_scram_password_is_refused_by_start_and_by_the_commands(scene):
     password = unique("wrong")
     flags = write_properties(scene, password)

@@ -89,6 +89,7 @@ def test_health_fails_for_a_frozen_worker_and_not_for_a_slow_record_or_an_outage
     supervisor.wait_for(lambda: supervisor.get("/healthz")[0] == 200, "health is back")
 
 
+@pytest.mark.long
 def test_health_fails_in_a_crash_loop_until_a_reload_mends_it(scene):
     scene.topic(1)
     scene.produce(keyed(1, 1))

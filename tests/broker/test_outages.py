@@ -67,8 +67,11 @@ def test_skip_all_failing_ends_long_waits_outlives_a_crash_and_spares_a_later_ou
 
 @pytest.mark.parametrize(
     ("count", "flags"),
-    [(200, ["--procs", 2]), (200, ["--scheme", 1, "--attempts", 1]), (2, ["--order", "partition"])],
-    ids=["many records", "scheme 1 with one attempt", "a quiet topic"],
+    [
+        pytest.param(200, ["--procs", 2], id="many records"),
+        pytest.param(200, ["--scheme", 1, "--attempts", 1], id="scheme 1 with one attempt", marks=pytest.mark.long),
+        pytest.param(2, ["--order", "partition"], id="a quiet topic", marks=pytest.mark.long),
+    ],
 )
 def test_a_transient_error_costs_no_dead_letter(scene, count, flags):
     scene.topic(4)

@@ -52,6 +52,7 @@ def stable(supervisor):
     return count == supervisor.metric("kafkasup_rebalances_total") and count
 
 
+@pytest.mark.long
 def test_a_release_that_cannot_start_leaves_the_old_workers_at_work(scene):
     scene.topic(2)
     config = scene.folder / "kafkasup.toml"

@@ -124,7 +124,7 @@ def test_a_process_pool_that_broke_is_made_again_in_a_new_process(scene):
     wait_until(lambda: not is_alive(scene.said()[-1][0]), "the new pool ends with its worker")
 
 
-@pytest.mark.long_unless(hangs="the new thread's hook")
+@pytest.mark.long
 @pytest.mark.parametrize("hangs", ["the new thread's hook", "the old loop's executor"])
 def test_what_hangs_in_a_renewal_stops_no_work(scene, hangs):
     scene.topic(1)

@@ -57,6 +57,7 @@ def test_a_stopped_group_moves_by_time_and_lag_agrees_with_kafkas_tool(scene):
     assert sorted(counts(scene)) == [(0, 2), (0, 3)]
 
 
+@pytest.mark.long
 def test_nothing_changes_if_another_host_holds_a_partition(scene):
     topic = scene.topic(2)
     scene.produce(keyed(20, 10))

@@ -161,7 +161,7 @@ def test_records_wait_for_a_topic_that_is_missing_or_deleted(scene, is_exact):
     assert pipeline.letters() == []
 
 
-@pytest.mark.long_unless(is_exact=True)
+@pytest.mark.long
 def test_records_wait_while_a_topic_is_forbidden(scene, is_exact):
     pipeline = Pipeline(scene, is_exact=is_exact)
     scene.kafka.allow_transactions(scene.group)
@@ -194,7 +194,7 @@ def test_a_broker_outage_holds_handlers_back_and_costs_no_dead_letter(scene, is_
     assert sum(scene.kafka.ends(pipeline.out).values()) >= 6000
 
 
-@pytest.mark.long_unless(is_exact=True)
+@pytest.mark.long
 @pytest.mark.own_broker
 def test_a_stop_in_an_outage_ends_on_time_and_commits_nothing_unwritten(scene, is_exact):
     pipeline = Pipeline(scene, is_exact=is_exact)
@@ -226,6 +226,7 @@ STORE_APP = """
 """
 
 
+@pytest.mark.long
 @pytest.mark.own_broker
 def test_a_store_passes_over_no_record_whose_outputs_are_unwritten(scene):
     pipeline = Pipeline(scene, is_exact=False)

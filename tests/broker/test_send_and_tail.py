@@ -74,6 +74,7 @@ def test_a_bad_line_stops_it_and_the_lines_before_are_sent(scene, flags, line, s
     assert len(contents(scene, topic)) == 1
 
 
+@pytest.mark.long
 @pytest.mark.own_broker
 def test_last_counts_records_and_not_offsets_and_an_open_transaction_does_not_hang_it(scene):
     topic = scene.topic(3)
@@ -213,6 +214,7 @@ def test_tail_shows_what_is_nested_too_deeply_as_bytes(scene, registry):
     assert len(succeed(scene, "tail", topic, *registry.flags).splitlines()) == 5
 
 
+@pytest.mark.long
 def test_send_finds_what_a_schema_imports_beside_its_file(scene, mock_registry):
     topic, flag = scene.topic(1), f"-Xschema.registry.url={mock_registry.url}"
     (folder := scene.folder / "protos").mkdir()

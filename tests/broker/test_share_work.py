@@ -87,6 +87,7 @@ def test_a_record_that_kills_its_borrower_is_a_suspect_with_its_owner(scene):
     assert len(scene.runs_of(poison)) == 2
 
 
+@pytest.mark.long
 def test_the_successor_of_a_dead_owner_waits_for_what_is_lent_and_counts_it(scene):
     supervisor, owner, _ = start_sharing(scene)
     held = catch(scene, supervisor, '{"sleep": 2}')
@@ -124,6 +125,7 @@ def test_a_lent_record_that_times_out_is_charged(scene):
     assert (len(scene.runs_of(held)), is_alive(owner)) == (1, True)
 
 
+@pytest.mark.long
 def test_a_pause_a_reload_and_a_stop_cover_what_is_lent(scene):
     supervisor, _, _ = start_sharing(scene, records=900)
     scene.succeed("pause")

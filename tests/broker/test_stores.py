@@ -145,7 +145,7 @@ OffsetTable.claim = claim_after_a_freeze
 
 
 @on("postgres offsets", "postgres ids")
-@pytest.mark.long_unless(scheme=2, bank="postgres ids")
+@pytest.mark.long
 def test_a_restart_of_the_database_costs_nothing(scene, bank, postgres, scheme):
     scene.topic(2)
     bank.pay(400)
@@ -200,6 +200,7 @@ def test_a_dead_letter_is_rolled_back_stays_passed_over_and_replays_once(scene, 
     bank.assert_exact()
 
 
+@pytest.mark.long
 @on("sqlite offsets", long=["mariadb offsets django", "postgres offsets sqlalchemy"])
 def test_the_table_beats_kafkas_commit_but_follows_a_seek(scene, bank):
     topic = scene.topic(1)

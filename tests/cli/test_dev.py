@@ -100,6 +100,7 @@ def test_async_handlers_take_turns_at_the_prompt_and_quit_ends_it_all(tmp_path):
         assert "dead-letter" not in dev.text() and "sent    out  b" not in dev.text()
 
 
+@pytest.mark.long
 def test_it_waits_for_an_app_that_is_broken_from_the_start_and_dies_with_its_command(tmp_path):
     save(tmp_path, "def (")
     with Terminal("dev", cwd=tmp_path) as dev:

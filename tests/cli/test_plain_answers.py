@@ -13,6 +13,7 @@ def test_help_calls_no_group_required_that_is_not(tmp_path, command):
     assert "Required." not in kafkasup(command, "--help", cwd=tmp_path).stdout
 
 
+@pytest.mark.long
 def test_a_reload_with_no_broker_says_that_nothing_is_at_work(tmp_path, no_broker):
     (tmp_path / "app.py").write_text("app = lambda record: None")
     flags = "-b", no_broker, "-g", "g", "-t", "t", "--procs", 1, "--drain-timeout", 0
