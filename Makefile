@@ -21,14 +21,13 @@ test: $(READY)
 	$(BIN)/pytest -n 6 --dist loadgroup -m "not long" $(ARGS)
 
 long:
-	@$(MAKE) --no-print-directory test ARGS="-n 3 -m long $(ARGS)"
+	@$(MAKE) --no-print-directory test ARGS="-n 4 -m long $(ARGS)"
 
-# By file, so that a fixture which a module shares is made once.
 quick: $(READY)
 	@$(BIN)/python -m deploy.postgres
 	@$(BIN)/python -m deploy.mariadb
 	@$(BIN)/python -m deploy.tools
-	$(BIN)/pytest -n 2 --dist loadfile -m "not needs_broker" $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadgroup -m "not needs_broker" $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 import gc
 import signal
 import socket
+from contextlib import closing
 
 import pytest
 from hypothesis import settings
@@ -8,11 +9,13 @@ from hypothesis import settings
 from deploy.kafka.cluster import Cluster
 from deploy.mariadb import MariaDB
 from deploy.postgres import Postgres
+from tests.support import supervisor as supervisors
 from tests.support.kafka import Kafka
 from tests.support.mock_registry import mock_registry  # noqa: F401
 from tests.support.registry import registry, registry_server  # noqa: F401
 from tests.support.scene import Scene
 from tests.support.shared_broker import new_broker, shared_broker
+from tests.support.warm_python import WarmPython
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -33,6 +36,12 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def warm_python():
+    with closing(WarmPython()) as supervisors.warm_python:
+        yield
 
 
 @pytest.fixture
@@ -109,7 +118,7 @@ def pytest_collection_modifyitems(items):
 
 
 def _group_of(item):
-    """One runner gets all the tests of a group, so that the others need not start the server that those use."""
+    """One runner gets all the tests of a group, so that the others need not start what those share."""
     if "cluster" in item.fixturenames:
         return f"cluster-{item.path.stem}"
     if item.get_closest_marker("own_broker"):
@@ -117,7 +126,11 @@ def _group_of(item):
     if {"read", "kafka"} <= set(item.fixturenames):
         return "manual"  # A page's topics and groups have fixed names.
     uses = " ".join([item.name, *item.fixturenames])
-    return next((server for server in ("registry_server", "mariadb", "postgres") if server in uses), None)
+    for server in "registry_server", "mariadb", "postgres":
+        if server in uses:
+            return server
+    # By file, so that a fixture which a module shares is made once.
+    return None if item.get_closest_marker("needs_broker") else f"{item.path.parent.name}-{item.path.stem}"
 
 
 @pytest.fixture(params=[1, 2], ids=["scheme1", "scheme2"])

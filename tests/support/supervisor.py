@@ -10,6 +10,7 @@ import time
 import urllib.error
 import urllib.request
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
@@ -21,6 +22,8 @@ from kafkasup.supervisor.protocol import GetStatus
 from tests.support.waiting import wait_until
 
 KAFKASUP = [sys.executable, "-m", "kafkasup"]
+warm_python = None
+"""A WarmPython, while pytest runs. Benchmarks and chaos runs start a fresh interpreter each time."""
 
 
 def clean_environ(**extra):
@@ -29,10 +32,31 @@ def clean_environ(**extra):
 
 def kafkasup(*arguments, cwd, env=None, typed=""):
     """Run a command that ends by itself."""
-    command, env = [*KAFKASUP, *map(str, arguments)], clean_environ(**env or {})
-    return subprocess.run(
-        command, cwd=cwd, env=env, input=typed, capture_output=True, text=True, timeout=90, start_new_session=True
-    )
+    with (
+        TemporaryFile("w+") as stdin,
+        TemporaryFile("w+") as out,
+        TemporaryFile("w+") as err,
+    ):
+        stdin.write(typed)
+        stdin.seek(0)
+        process = _start(KAFKASUP, arguments, cwd, env, stdin=stdin, stdout=out, stderr=err)
+        try:
+            process.wait(90)
+        finally:
+            process.kill()
+        out.seek(0)
+        err.seek(0)
+        return subprocess.CompletedProcess(process.args, process.returncode, out.read(), err.read())
+
+
+def _start(command, arguments, cwd, env, **streams):
+    """In a session of its own, for a share of the CPU like that of a worker."""
+    arguments, env = list(map(str, arguments)), clean_environ(**env or {})
+    files = [streams[name] for name in ("stdin", "stdout", "stderr")]
+    is_usual = command == KAFKASUP and all(hasattr(each, "fileno") for each in files)
+    if warm_python and is_usual and warm_python.can_run_with(env):
+        return warm_python.start(arguments, cwd, env, files)
+    return subprocess.Popen([*command, *arguments], cwd=cwd, env=env, start_new_session=True, **streams)
 
 
 def is_alive(pid):
@@ -51,15 +75,9 @@ class Supervisor:
         self.run_dir = run_dir
         self._log = log
         self._http = None
-        with log.open("ab") as file:
-            self.process = subprocess.Popen(
-                [*command, "start", *map(str, arguments)],
-                cwd=cwd,
-                env=clean_environ(**env or {}),
-                stdin=subprocess.DEVNULL,
-                start_new_session=True,  # For a share of the CPU like that of its workers.
-                **{"stdout": file, "stderr": file} | streams,
-            )
+        with log.open("ab") as file, open(os.devnull) as nothing:
+            streams = {"stdin": nothing, "stdout": file, "stderr": file} | streams
+            self.process = _start(command, ["start", *arguments], cwd, env, **streams)
 
     def log(self):
         return self._log.read_text()
