@@ -125,6 +125,12 @@ class Node:
             time.sleep(0.05)
         raise RuntimeError(f"Kafka did not start. Its log ends:\n{self.log.read_text()[-3000:]}")
 
+    def take_larger_share(self) -> None:
+        """Of the CPU, against other sessions, until it stops. It needs `own_session`, and does nothing without root."""
+        assert self._process is not None and self.own_session
+        with contextlib.suppress(OSError):
+            Path(f"/proc/{self._process.pid}/autogroup").write_text("-8")
+
     def stop(self, number: int = signal.SIGTERM) -> None:
         if self._process is not None:
             self._process.send_signal(number)

@@ -39,7 +39,9 @@ def shared_broker(folder):
         with (folder / "broker.start").open("w") as starting:
             fcntl.flock(starting, fcntl.LOCK_EX)
             if not described.exists():
-                described.write_bytes(pickle.dumps(SharedBroker(undo.enter_context(new_broker()))))
+                broker = undo.enter_context(new_broker())
+                broker.take_larger_share()  # It serves every runner's processes, and each has a session of its own.
+                described.write_bytes(pickle.dumps(SharedBroker(broker)))
                 undo.callback(described.unlink)
                 undo.callback(fcntl.flock, users, fcntl.LOCK_EX)
         yield pickle.loads(described.read_bytes())
