@@ -8,7 +8,6 @@ from tests.support.scene import keyed
 from tests.support.supervisor import kafkasup
 
 
-@pytest.mark.long
 def test_settings_that_disagree_with_the_run_directory_are_refused(scene):
     topic, address = scene.topic(1), scene.kafka.broker.address
     bad, *_ = scene.produce([{"key": "bad", "value": {"poison": "raise"}}, *keyed(5, 5)])

@@ -49,7 +49,8 @@ def test_the_check_finds(marks, options, fault):
 
 
 @pytest.mark.long
-def test_a_sweep_of_the_users_own_handler(tmp_path, own_broker):
+@pytest.mark.needs_broker
+def test_a_sweep_of_the_users_own_handler(tmp_path):
     (tmp_path / "mine.py").write_text("import time\ndef handle(record):\n    time.sleep(float(record.value))")
     (tmp_path / "values").write_text("0.01\n0.02\n")
     flags = f"--sweep {tmp_path}/mine.py:handle --values {tmp_path}/values --procs 1 --threads 1,4 --records 5000"
