@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import msgspec
 
 from kafkasup.worker.core.branch import Branch
+from kafkasup.worker.core.failure import Fault
 from kafkasup.worker.core.jobs import Job
 from kafkasup.worker.core.partition import Partition
 from kafkasup.worker.core.runs import RUN_LIMIT_S, Run
@@ -90,7 +91,11 @@ class Queue:
             yield heapq.heappop(self._retries)[2:]
 
     def hasten(self, partition: Partition) -> None:
-        self._retries = sorted((0.0 if own is partition else due, n, own, job) for due, n, own, job in self._retries)
+        """For its jobs that have failed. One that has asked to wait goes on waiting."""
+        self._retries = sorted(
+            (0.0 if own is partition and job.history and job.history.fault is not Fault.NOBODY else due, n, own, job)
+            for due, n, own, job in self._retries
+        )
 
     def hold(self, turn: Turn) -> None:
         """It goes to the back if it has held jobs, or the first would get every probe."""

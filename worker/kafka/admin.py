@@ -17,6 +17,7 @@ from kafkasup.worker.kafka.login import login_config
 
 TIMEOUT_S = 3
 _LONGEST_TIMEOUT_S, _MOST_OPEN = 3600, 3
+_FIRST_LOGIN_S, _LONGEST_LOGIN_S = 10, 60
 
 
 class _Question(NamedTuple):
@@ -54,6 +55,7 @@ class Admin:
         self._lock = threading.Lock()
         self._asked: list[_Question] = []
         self._has_answered = False
+        self._made_at, self._login_s = time.monotonic(), _FIRST_LOGIN_S
         self.client = AdminClient(self._config)
         self.brokers: dict[int, str] = {}
         """The address of each broker that any answer has named."""
@@ -102,14 +104,20 @@ class Admin:
         return outcomes
 
     def _replace(self, client: AdminClient) -> None:
-        """One that has never had an answer has no broker to stick to, and may be in the middle of a slow login."""
+        """One that has never had an answer may be in the middle of a slow login, so each such gets twice the time.
+
+        It cannot be kept for good. A cluster that comes back may list no brokers for a moment, and a client that hears
+        that may never connect again: https://github.com/confluentinc/librdkafka/issues/5301
+        """
         with self._lock:
-            oldest = time.monotonic() - _LONGEST_TIMEOUT_S / 2
+            oldest = (now := time.monotonic()) - _LONGEST_TIMEOUT_S / 2
             overdue = [each.client for each in self._asked if each.asked_at < oldest and not each.answer.done()]
             self._asked = [each for each in self._asked if each.asked_at >= oldest]
-            if self.client not in overdue and (client is not self.client or not self._has_answered):
+            may_log_in = not self._has_answered and now < self._made_at + self._login_s
+            if self.client not in overdue and (client is not self.client or may_log_in):
                 return
-            self._has_answered = False
+            self._login_s = _FIRST_LOGIN_S if self._has_answered else min(2 * self._login_s, _LONGEST_LOGIN_S)
+            self._has_answered, self._made_at = False, now
         try:
             self.client = AdminClient(self._config | self.bootstrap)
         except Exception as error:  # As when the app cannot renew its OAuth token, which may raise anything.
