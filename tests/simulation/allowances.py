@@ -24,6 +24,8 @@ def cause_of_rewind(history, before, after, message):
     that calls the record finished.
     """
     first, tenures = before.tenure, history.tenures[message.which]
+    if history.was_sent_back(message, before.start, after.start):
+        return "a seek"
     if cause := _cause_of_resend(history, before, after, message):
         return cause
     since = [each for each in tenures if first.began <= each.began <= after.tenure.began]
@@ -62,8 +64,9 @@ def _cause_of_resend(history, before, after, message):
 
 
 def _was_committed(history, message, by):
+    since = max((each.at for each in history.jumps[message.which] if each.at < by), default=0)
     return any(
-        at < by and commit.epoch >= message.leader_epoch() and commit.progress.is_finished(message.offset())
+        since <= at < by and commit.epoch >= message.leader_epoch() and commit.progress.is_finished(message.offset())
         for at, _, commit in history.commits[message.which]
     )
 
@@ -72,11 +75,15 @@ def _fault_of(tenure):
     """What kept it from making its last commit."""
     if tenure.is_lost or tenure.expired_at < math.inf:
         return "a lost session"
+    if tenure.process.has_erred:
+        return "an error in kafkasup's own code"
     parts = getattr(tenure.process, "parts", None)  # A retirer has none.
     # A thread parks once it has missed its deadline and has committed what finished.
-    if tenure.ended == math.inf and not (parts and tenure.thread in parts.shutdown.parked):
+    if tenure.ended == math.inf and not (parts and tenure.member.thread.handle in parts.shutdown.parked):
         return "a death"
-    if parts and _was_refused(tenure) and tenure.ended >= parts.shutdown.deadline:
+    # The last transaction is waited for no longer than that, and may have had no answer at all.
+    is_unanswered = parts and tenure.process.settings.exactly_once and tenure.committed_at < tenure.ended - 0.7
+    if parts and (_was_refused(tenure) or is_unanswered) and tenure.ended >= parts.shutdown.deadline:
         return "commits that failed until the deadline of a drain"
     return None
 

@@ -1,62 +1,217 @@
-"""Plausible mistakes, each a change to one place in the source. `make planted` shows which the simulation catches."""
+"""Plausible mistakes, each a wrapper around a named function. `make planted` shows which the simulation catches."""
 
-from typing import NamedTuple
+from collections import defaultdict
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from types import SimpleNamespace
+from unittest.mock import patch
+
+from msgspec.structs import replace
+
+from kafkasup.shared.api.store import Fenced
+from kafkasup.supervisor.policy.loans import OpenLoans
+from kafkasup.worker.assignments import Assignments
+from kafkasup.worker.core.failure import Interruption
+from kafkasup.worker.core.lanes import Lanes
+from kafkasup.worker.core.ledger import BATCHES, FRONTIER, Ledger
+from kafkasup.worker.core.outbox import Outbox
+from kafkasup.worker.core.partition import Partition, State
+from kafkasup.worker.core.runs import Result, Run
+from kafkasup.worker.core.scheduler import Scheduler
+from kafkasup.worker.core.skip_failing import SkipFailing
+from kafkasup.worker.kafka.writer import AGAIN, Writer
+from kafkasup.worker.run import pipeline
+from kafkasup.worker.run.async_run import AsyncCaller
+from kafkasup.worker.share import lender
+from kafkasup.worker.shutdown import Shutdown
+from kafkasup.worker.sink.channels import PlainChannel
+from kafkasup.worker.sink.commits import Commits
+from kafkasup.worker.sink.giving_up import GivingUp
+from kafkasup.worker.sink.transactions import Transactions
+from kafkasup.worker.source import claims, journals
+from kafkasup.worker.source.claim import Claim
+
+BUGS = defaultdict(list)
+"""By name: its wrappers, each with the owner and the name of what it wraps."""
 
 
-class Bug(NamedTuple):
-    module: str
-    right: str
-    wrong: str
+def bug(name, owner, attribute):
+    """The function gets the right one, and then that one's arguments."""
+
+    def note(wrapper):
+        BUGS[name].append((owner, attribute, wrapper))
+        return wrapper
+
+    return note
 
 
-BUGS = {
-    "the journal's frontier is written before its cells": Bug(
-        "worker.core.ledger",
-        "        for cell, offset in zip(",
-        "        words[FRONTIER] = offsets[count - 1] + 1\n        for cell, offset in zip(",
-    ),
-    "a retry that is due does not give its partition a turn": Bug(
-        "worker.core.scheduler", "make_ready(job)\n            self.offer(partition)\n", "make_ready(job)\n"
-    ),
-    "a drain that misses its deadline hands its partitions over all the same": Bug(
-        "worker.assignments", "if missed := _running(partitions):", "if missed := []:"
-    ),
-    "the last commit does not wait for the one in flight": Bug(
-        "worker.sink.commits", "self.channel.wait_for(self.in_flight, due, until)", "pass"
-    ),
-    "a thawed worker goes on without a commit": Bug("worker.sink.commits", "self.doubt(self.partitions())", "pass"),
-    "a claim does not look for a cut": Bug(
-        "worker.source.claim", "stored.epoch < (epoch or 0) else None", "stored.epoch > (epoch or 0) else None"
-    ),
-    "a refused dead letter counts as written": Bug(
-        "worker.sink.giving_up",
-        "        if error is not None:\n",
-        "        if error is not None and not given_up.job:\n",
-    ),
-    "a record that has failed lets go of its lane": Bug(
-        "worker.core.lanes", "            holders[kept.lane] = _AWAY\n", "            holders.pop(kept.lane, None)\n"
-    ),
-    "a record is charged for its first death": Bug(
-        "worker.source.journals", "(death.crowd == 1 and before.deaths > 0)", "death.crowd == 1"
-    ),
-    "records start before the broker has their journal's token": Bug(
-        "worker.core.partition", "ACTIVE if self._is_confirmed() else State.CONFIRMING", "ACTIVE"
-    ),
-    "a record that sent nothing is journalled ahead of its lane's outputs": Bug(
-        "worker.core.partition", "jobs[::-1], words, is_behind,", "jobs[::-1], words, False,"
-    ),
-    "a failed write counts as delivered": Bug("worker.sink.sender", "        if failed:\n", "        if False:\n"),
-    "an aborted transaction counts as delivered": Bug(
-        "worker.sink.transactions", "        if error is None:\n", "        if error is not AGAIN:\n"
-    ),
-    "records finish behind one whose output was refused": Bug(
-        "worker.core.outbox", "        self._is_sealed = True\n", ""
-    ),
-    "a dead owner's slot is filled while its loans still run": Bug(
-        "supervisor.policy.loans", "if own.share_work and pid:", "if False:"
-    ),
-    "what a dead borrower had finished runs again": Bug("worker.core.partition", "            done += 1\n", ""),
-    "a borrower journals a record ahead of its lane's outputs": Bug(
-        "worker.share.lender", "is_behind_effects=run.is_behind_effects,", "is_behind_effects=False,"
-    ),
-}
+@contextmanager
+def planted(name):
+    with ExitStack() as stack:
+        for owner, attribute, wrapper in BUGS[name]:
+            stack.enter_context(patch.object(owner, attribute, _wrapped(getattr(owner, attribute), wrapper)))
+        yield
+
+
+def _wrapped(right, wrapper):
+    if isinstance(right, property):
+        return property(_wrapped(right.fget, wrapper))
+    return lambda *arguments, **options: wrapper(right, *arguments, **options)
+
+
+LOST_IN_TWO_STEPS = "a lost partition's outputs are dropped in one lock section, and it is closed in the next"
+SWALLOWED = "a thread swallows an error of kafkasup's own"
+
+
+@bug(LOST_IN_TWO_STEPS, Assignments, "close")
+def _(close, self, partitions, *, abandons=False):
+    if abandons:
+        with self.core as core:
+            for partition in partitions:
+                before = partition._outbox.records, partition._outbox.bytes
+                partition._outbox.drop()
+                partition._count_outbox(*before)
+                core._follow_outbox(partition)
+    close(self, partitions, abandons=abandons)
+
+
+@bug(LOST_IN_TWO_STEPS, Outbox, "holds_lanes_back")
+def _(right, self):
+    """The second guard: a run that starts in between does not know of what was dropped."""
+    return bool(self.entries)
+
+
+@bug(LOST_IN_TWO_STEPS, Outbox, "keeps")
+def _(keeps, self, *arguments):
+    """Runs that had started before are still treated rightly, so only the gap does harm."""
+    return self._has_dropped or keeps(self, *arguments)
+
+
+@bug(SWALLOWED, Shutdown, "on_error")
+def _(on_error, self, **options):
+    return nullcontext()
+
+
+@bug("the journal's frontier is written before its cells", Ledger, "_room")
+def _(room, self, offsets):
+    if count := room(self, offsets):
+        self.words[FRONTIER] = offsets[count - 1] + 1
+    return count
+
+
+@bug("a retry that is due does not give its partition a turn", Scheduler, "tick")
+def _(tick, self, queue, now):
+    for partition, job in queue.due(now):
+        partition.make_ready(job)
+    return tick(self, queue, now)
+
+
+@bug("a drain that misses its deadline hands its partitions over all the same", Shutdown, "park")
+@bug("the last commit does not wait for the one in flight", PlainChannel, "wait_for")
+@bug("a claim does not look for a cut", claims, "epoch_to_check")
+@bug("a dead owner's slot is filled while its loans still run", OpenLoans, "owner_died")
+@bug("a claim passes over a seek", Claim, "follow_instruction")
+@bug("a seek leaves the store's offset where it was", Claim, "move_store")
+def _(right, *arguments):
+    return None
+
+
+@bug("a thawed worker goes on without a commit", Commits, "keep_trust")
+def _(keep_trust, self, now):
+    self.totals.trust(now)
+    keep_trust(self, now)
+
+
+@bug("a refused dead letter counts as written", GivingUp, "_on_result")
+def _(on_result, self, given_up, error):
+    on_result(self, given_up, None)
+
+
+@bug("a record that has failed lets go of its lane", Lanes, "free")
+def _(free, self, done, kept, unstarted, length):
+    free(self, done if kept is None else [*done, kept], None, unstarted, length)
+
+
+@bug("a record is charged for its first death", journals, "after_death")
+def _(after_death, suspects, death):
+    return after_death(suspects, replace(death, crowd=0) if death.crowd == 1 else death)
+
+
+@bug("records start before the broker has their journal's token", Partition, "_enter")
+def _(enter, self, state):
+    enter(self, State.ACTIVE if state is State.CONFIRMING else state)
+
+
+@bug("a record that sent nothing is journalled ahead of its lane's outputs", Partition, "start")
+def _(start, self, *arguments):
+    return replace(start(self, *arguments), is_behind_effects=False)
+
+
+@bug("an async record that sent nothing finishes ahead of its lane's outputs", Run, "add")
+def _(add, self, job, effects, is_behind_effects):
+    add(self, job, effects, False)
+
+
+@bug("a failed write counts as delivered", Writer, "write")
+def _(write, self, *arguments):
+    write(self, *arguments)
+    return []
+
+
+@bug("an aborted transaction counts as delivered", Transactions, "_run")
+def _(run, self, transaction):
+    if (error := run(self, transaction)) is not None and error is not AGAIN:
+        self.outcomes.delivered(transaction.collected)
+    return error
+
+
+@bug("a transaction takes outputs that came after its checkpoint", Transactions, "_run")
+def _(run, self, transaction):
+    transaction.collected = {each: tuple(each._outbox.entries) for each in transaction.collected}
+    return run(self, transaction)
+
+
+@bug("records finish behind one whose output was refused", Outbox, "drop")
+def _(drop, self, *arguments):
+    drop(self, *arguments)
+    self._is_sealed = False
+
+
+@bug("what a dead borrower had finished runs again", Partition, "write_off")
+def _(write_off, self, run, *arguments):
+    write_off(self, replace(run, words=defaultdict(lambda: 1, {BATCHES: 0})), *arguments)
+
+
+@bug("a borrower journals a record ahead of its lane's outputs", lender, "_loan_of")
+def _(loan_of, lent):
+    return loan_of(lent._replace(run=replace(lent.run, is_behind_effects=False)))
+
+
+@bug("an async call that was cancelled for a hand-over counts as a success", AsyncCaller, "run_async")
+async def _(run_async, self, *arguments):
+    ended = await run_async(self, *arguments)
+    return (ended[0], Result()) if ended and ended[1].outcome is Interruption.CANCELLED else ended
+
+
+@bug("skip --all-failing takes an outage that the operator was not shown", SkipFailing, "take")
+def _(take, self, offset, *, is_transient, error):
+    return take(self, offset, is_transient=False, error=error)
+
+
+@bug("a handler runs for records that its store has already", pipeline, "in_transaction")
+def _(in_transaction, call, store, *arguments, **options):
+    def mark(connection, assignment, records):
+        store.mark(connection, assignment, records)
+        return records
+
+    return in_transaction(call, SimpleNamespace(transaction=store.transaction, mark=mark), *arguments, **options)
+
+
+@bug("a record that its store has fenced counts as done", pipeline, "in_transaction")
+def _(in_transaction, *arguments, **options):
+    call = in_transaction(*arguments, **options)
+
+    def call_unless_fenced(given):
+        with suppress(Fenced):
+            call(given)
+
+    return call_unless_fenced

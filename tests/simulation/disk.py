@@ -22,7 +22,7 @@ class RunDir:
         self.journals = defaultdict(dict)
         """By partition, and then by token and kind."""
         self.deaths, self.members, self.allowances = {}, {}, {}
-        self.pauses = Pauses(group)
+        self.pauses, self.instructions = Pauses(group), {}
 
     def member_prefix(self):
         return self.name
@@ -101,12 +101,16 @@ class Journal:
 
 
 class Disk:
-    """One process's way to the run directory. No operator leaves a seek or a skip there."""
+    """One process's way to the run directory."""
 
-    def __init__(self, run_dir, step):
-        self._run_dir, self._step = run_dir, step
+    def __init__(self, process):
+        self._run_dir, self._step, self._world = process.run_dir, process.step, process.world
+        self.last_told = {}
+        """By partition: what it found when it last looked for an instruction."""
 
     def new_journal(self, partition, token):
+        if (told := self.last_told.get(partition)) is not None:
+            told.tokens.add(token)
         return Journal(self._run_dir, partition, token, self._step)
 
     def open_ledger(self, partition, token, count):
@@ -121,7 +125,17 @@ class Disk:
         return Leftovers(ledger and ledger.tolist(), list(attempts), self._run_dir.deaths.get(token))
 
     def instruction(self, partition):
-        return None
+        told = self.last_told[partition] = self._run_dir.instructions.get(partition)
+        if told is not None and not told.is_taken_up:
+            told.is_taken_up = True
+            self._world.count(f"operator's {told.instruction.kind}", about=partition)
+        return told and told.instruction
+
+    def remove_instruction(self, partition, instruction):
+        self._step(Step.JOURNAL)
+        if (told := self._run_dir.instructions.get(partition)) is not None and told.instruction == instruction:
+            told.ended_at, told.is_reported_done = self._world.scheduler.stamp(), True
+            del self._run_dir.instructions[partition]
 
     def record_member(self, membership, topics):
         self._step(Step.JOURNAL)

@@ -4,23 +4,39 @@ import signal
 from functools import partial
 
 from kafkasup.shared.ipc.pauses import Pauses
+from tests.simulation.instructions import Operator
 from tests.simulation.process import Step
 
 _MOST_PARTITIONS = 8
 _LOANS_STRUCK = 0.03
+_CORE_CALLS = (
+    *["settle"] * 4,
+    "take",
+    "tick",
+    "admit",
+    "open",
+    "close",
+    "checkpoint",
+    "confirm",
+    "delivered",
+    "acknowledged",
+)
 
 
 class Faults:
-    """Each seed leaves out about half of the kinds. With all of them at once, the harsh ones would hide the others."""
+    """Each seed leaves out half of the kinds, or more. With all at once, the harsh ones would hide the others."""
 
     def __init__(self, world):
         self._world, self._scheduler, self._random = world, world.scheduler, world.scheduler.random
+        self._operator = Operator(world)
         weights = {
             self._kill: 4,
             self._kill_at_a_step: 10,
             self._freeze: 3,
             self._freeze_at_a_step: 3,
             self._cut_off: 2,
+            self._outlast_a_session: 5,
+            self._evict: 4,
             self._kill_parent: 1,
             self._lose_host: 1,
             self._stop_host: 1,
@@ -32,12 +48,17 @@ class Faults:
             self._age_out: 1,
             self._add_partition: 0.5,
             self._service_outage: 2,
+            self._break_core: 2,
+            self._seek: 2,
+            self._skip: 2,
+            self._skip_all_failing: 1,
         }
-        self._weights = {kind: weight for kind, weight in weights.items() if self._random.random() < 0.5} or weights
+        share = self._random.choice((0.2, 0.5))
+        self._weights = {kind: weight for kind, weight in weights.items() if self._random.random() < share} or weights
         self._per_s = self._random.choice((0.2, 0.5, 3) if world.scenario.sharers else (1, 3, 8))
         self._steps = [each for each in Step if each is not Step.LINK or world.scenario.sharers]
         self._is_over = False
-        world.history.on_loan, world.history.on_loss = self._strike_at_a_loan, self._stall_at_a_loss
+        world.history.on_loan = self._strike_at_a_loan
         self._scheduler.after(self._random.random(), self._strike)
 
     def end(self):
@@ -65,11 +86,6 @@ class Faults:
                 self._random.choice((kill, kill, kill, freeze, self._pause, self._reload, self._scale))()
 
         self._scheduler.after(self._random.choice((0, 0.001, 0.02)) * self._random.random(), strike)
-
-    def _stall_at_a_loss(self, process):
-        """A loss takes too few steps for a thread to be preempted between two of them by chance."""
-        if not self._is_over:
-            process.stall_at_lock(self._random.randint(1, 4), 0.05)
 
     def _processes(self):
         return [child for host in self._world.hosts for child in host.children]
@@ -112,14 +128,28 @@ class Faults:
         if process := self._process():
             process.set_trap(self._one_of(self._steps), self._random.randint(1, 20), partial(self._freeze, process))
 
-    def _cut_off(self):
+    def _cut_off(self, process=None, seconds=None):
         def mend():
             process.network.cuts -= 1
 
-        if process := self._process():
-            self._world.count("worker cut off from the broker", about=(process, seconds := self._duration_s()))
+        if process := process or self._process():
+            seconds = seconds or self._duration_s()
+            self._world.count("worker cut off from the broker", about=(process, seconds))
             process.network.cuts += 1
             self._scheduler.after(seconds, mend)
+
+    def _outlast_a_session(self):
+        """For a worker that is at work, so that it has something to lose."""
+        if (calls := self._world.history.calls) and (owner := calls[-1].tenure.process).code is None:
+            self._cut_off(owner, self._world.scenario.session_s * self._random.uniform(1.2, 1.5))
+
+    def _evict(self):
+        """Not where outputs go with no transaction: only a session's length keeps a stale owner's in order."""
+        scenario, group = self._world.scenario, self._world.broker.group
+        at_work = [name for name, own in group.members.items() if own.assignment and not own.is_waiting]
+        if at_work and self._world.broker.is_up and (scenario.modes == (True,) or not scenario.sends):
+            self._world.count("member removed from the group", about=(name := self._one_of(at_work)))
+            group.evict(name)
 
     def _kill_parent(self):
         if host := self._host():
@@ -178,6 +208,19 @@ class Faults:
         if len(self._world.broker.logs) < _MOST_PARTITIONS:
             self._world.count("partition added")
             self._world.broker.add_partition(self._log().which[0])
+
+    def _break_core(self):
+        if worker := self._one_of([each for host in self._world.hosts for each in host.boards if each.code is None]):
+            worker.break_core(self._random.choice(_CORE_CALLS), is_made=self._random.random() < 0.5)
+
+    def _seek(self):
+        self._operator.seek(self._log())
+
+    def _skip(self):
+        self._operator.skip(self._log())
+
+    def _skip_all_failing(self):
+        self._operator.skip_all_failing(self._log())
 
     def _service_outage(self):
         self._world.service.go_down(self._random.choice((ConnectionError, RuntimeError)), self._duration_s())

@@ -21,18 +21,20 @@ class Mishaps:
     def __init__(self, world):
         self._count, self._random = world.count, world.scheduler.random
         choice = self._random.choice
-        self._commit_rate = self._letter_rate = 0
+        self._commit_rate = self._letter_rate = self._store_rate = 0
         # With on_failure = "retry", a record that never succeeds is held for ever, as documented.
         kinds = (SLOW, FLAKY) if world.scenario.shared["on_failure"] == "retry" else _RATES
+        kinds = kinds if self._random.random() < 0.7 else ()  # Failing records keep lanes from ever being in full flow.
         self._values = {kind: choice(_RATES[kind]) for kind in kinds if kind is not REFUSED or world.scenario.sends}
         self._values[GOOD] = 1 - sum(self._values.values())
 
     def begin(self):
         choice = self._random.choice
         self._commit_rate, self._letter_rate = choice((0, 0.1, 0.3, 0.5)), choice((0, 0.1, 0.3))
+        self._store_rate = choice((0, 0.01, 0.05))
 
     def end(self):
-        self._commit_rate = self._letter_rate = 0
+        self._commit_rate = self._letter_rate = self._store_rate = 0
 
     def values(self, count):
         return self._random.choices(list(self._values), list(self._values.values()), k=count)
@@ -61,6 +63,14 @@ class Mishaps:
         is_stored = self._random.random() < 0.3
         self._count("dead letter's answer lost" if is_stored else "dead letter refused")
         return is_stored
+
+    def store_fault(self, request):
+        """None, or whether the database applies a request that it does not answer."""
+        if self._random.random() >= self._store_rate:
+            return None
+        is_applied = self._random.random() < 0.5
+        self._count(f"answer to a store's {request} lost" if is_applied else f"store's {request} lost")
+        return is_applied
 
     def write_delay_s(self):
         if self._random.random() >= self._commit_rate / 10:

@@ -1,5 +1,7 @@
 """Judges what one seed has written to Kafka."""
 
+import math
+
 from tests.support import promises
 
 
@@ -12,7 +14,7 @@ def judge_outputs(world, commits, out_of_the_way):
             continue
         call, message, part = history.sent[entry.value]
         lane = {"key": message.key(), "partition": message.key() and "all", "none": None}[orders[message.topic()]]
-        outputs.append(promises.Output(entry.place, record_of(message), lane, part, bool(call.error or not call.end)))
+        outputs.append(promises.Output(entry.place, record_of(message), lane, part, not call.has_returned))
     parts = {
         record_of(each): world.service.parts_of(each)
         for log in world.broker.logs.values()
@@ -26,14 +28,24 @@ def judge_outputs(world, commits, out_of_the_way):
     for record, at in out_of_the_way.items():
         written_at[record] = min(at, written_at.get(record, at))
     expected = [(record, part) for record, count in parts.items() for part in range(count)]
+    repeated = _sent_back(history)
+    once = [each for each in outputs if each.record not in repeated], [each for each in letters if each not in repeated]
     return {
         "outputs lost, or sent by a failed attempt": promises.lost_outputs(expected, outputs, out_of_the_way),
         "committed ahead of its outputs": promises.lost(filter(parts.get, parts), [], commits, written_at),
         "outputs out of order": promises.outputs_out_of_order(
             [each for each in outputs if each.record not in out_of_the_way]
         ),
-        "not exactly once": promises.not_once(outputs, letters) if world.scenario.modes == (True,) else [],
+        "not exactly once": promises.not_once(*once) if world.scenario.modes == (True,) else [],
     }
+
+
+def _sent_back(history):
+    """The records that a seek has gone back to, after they had been run or set aside."""
+    if not any(history.jumps.values()):
+        return set()
+    met = [*history.given_up_at.items(), *((each, call.start) for call in history.calls for each in call.messages)]
+    return {record_of(message) for message, at in met if history.was_sent_back(message, at, math.inf)}
 
 
 def record_of(message):

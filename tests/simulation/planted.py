@@ -1,46 +1,28 @@
-"""`make planted`: runs the simulation for each of `bugs.py`, in a process that imports the source with that bug."""
+"""`make planted`: runs the simulation with each of `bugs.py` in turn."""
 
 import argparse
 import itertools
-import multiprocessing
 import sys
-from concurrent.futures import ProcessPoolExecutor
-from importlib.machinery import SourceFileLoader
 
-from tests.simulation.bugs import BUGS
-
-
-def _plant(bug):
-    """In memory, and past the cache of compiled files."""
-    get_code = SourceFileLoader.get_code
-
-    def with_bug(loader, name):
-        if name != f"kafkasup.{bug.module}":
-            return get_code(loader, name)
-        if (source := loader.get_source(name)).count(bug.right) != 1:
-            raise LookupError(f"{name} has changed, so bugs.py has to: it must hold {bug.right!r} exactly once.")
-        return compile(source.replace(bug.right, bug.wrong), loader.path, "exec")
-
-    assert f"kafkasup.{bug.module}" not in sys.modules
-    SourceFileLoader.get_code = with_bug
-
-
-def _hunt(name, first_seed, seconds):
-    _plant(BUGS[name])
-    from tests.simulation.simulate import Tally, run_seed
-
-    tally = Tally()
-    for seed in itertools.count(first_seed):
-        tally.add(outcome := run_seed(seed))
-        if outcome.broken or tally.cpu_s >= seconds:
-            break
-    return list(outcome.broken), f"{tally.seeds} seeds, {tally.faults.total():,} faults, {tally.cpu_s:.1f} s"
+from tests.simulation.bugs import BUGS, planted
+from tests.simulation.simulate import Tally, run_seed
 
 
 def hunt(name, first_seed, seconds):
-    """Returns the checks that failed on the first seed that did, and what it took to get there."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_hunt, name, first_seed, seconds).result()
+    """Returns the checks that caught it, and what it took to get there.
+
+    An exception is no catch: a wrapper that no longer fits what it wraps would raise one.
+    """
+    tally, raised = Tally(), 0
+    with planted(name):
+        for seed in itertools.count(first_seed):
+            tally.add(outcome := run_seed(seed))
+            raised += (has_raised := "an exception" in outcome.broken)
+            checks = [] if has_raised else list(outcome.broken)
+            if checks or tally.cpu_s >= seconds:
+                break
+    cost = f"up to seed {seed}, {tally.faults.total():,} faults, {tally.cpu_s:.1f} s"
+    return checks, cost + (f", {raised} seeds raised" if raised else "")
 
 
 def main():

@@ -31,6 +31,8 @@ class Process(Child):
         self.clock = VirtualClock(self.scheduler, world.scenario.slack_s, host.skew_s)
         self.network = Network(world.broker, self._client_gate, self.clock, self)
         self.code = None
+        self.has_erred = False
+        """Whether a fault has raised an error inside kafkasup's own code."""
         self.died_at, self.thawed_at = math.inf, -math.inf
         """The second is for the last freeze of more than half a session."""
         self._traps = []

@@ -18,6 +18,10 @@ class Topic:
     """What most calls take. A few take far longer."""
     second: dict | None = None
     """The options of a second handler, which gets the records that have a header."""
+    store: str | None = None
+    """What its handlers' store keeps: "ids" or "offsets"."""
+    tasks: int | None = None
+    """If its first handler is async: how many calls it may have in flight."""
 
 
 @dataclass
@@ -46,6 +50,10 @@ class Scenario:
     """If workers share work: how many a host may have."""
     cpu_shares: tuple[float, ...] = (0.1,)
     """What a worker may find that it has lately used."""
+    switch_chance: float = 0
+    """See `Switches`."""
+    most_lag: int = 0
+    """With so many records unfinished, none come. A long backlog costs CPU in the calm, where few faults strike."""
     group = "g"
 
     def draw_settings(self):
@@ -85,13 +93,21 @@ def draw_scenario(random, sharers=None):
             batch_size=batch_size,
             concurrency=choice((None, None, 2)) if schemes == (2,) else None,
             keys=choice((3, 10, 100, 100) if sharers else (1, 3, 10, 100)),
-            call_s=choice((0.005, 0.02, 0.02) if sharers else (0.00001, 0.00001, 0.0002, 0.005)),
+            call_s=choice((0.005, 0.02, 0.02, 0.1) if sharers else (0.00001, 0.00001, 0.0002, 0.005, 0.1, 0.1)),
             second=choice((None,) * 4 + ({}, {"batch_size": 4}, {"concurrency": 2} if schemes == (2,) else {})),
         )
         for name, batch_size in [
             (name, choice((None,) * (8 if sharers else 3) + (4, 20))) for name in choice(("a", "a", "ab"))
         ]
     ]
+    sends = choice(((), (), (), (1,), (1, 2), (0, 0, 1), (0, 0, 0, 0, 0, 0, 1)))
+    modes = choice(((False,), (False,), (True,), (True,), (False, True)) if sends else ((False,),) * 9 + ((True,),))
+    for topic in topics:
+        if schemes == (2,) and random.random() < 0.35:
+            topic.tasks = choice((2, 8, 40))
+        elif not (sends and True in modes):  # A database and Kafka cannot commit as one.
+            topic.store = choice((None, None, None, "ids", "offsets"))
+            topic.order = "partition" if topic.store == "offsets" else topic.order
     shared = {
         "attempts": choice((1, 2, 3)),
         "on_failure": choice(("dead-letter",) * 6 + ("skip", "retry")),
@@ -124,6 +140,8 @@ def draw_scenario(random, sharers=None):
         random=random,
         sharers=sharers,
         cpu_shares=choice(((0.1,), (0.1, 0.85, 0.85, 1), (0.85,))),
-        sends=(sends := choice(((), (), (), (1,), (1, 2), (0, 0, 0, 0, 0, 0, 1)))),
-        modes=choice(((False,), (False,), (True,), (True,), (False, True)) if sends else ((False,),) * 9 + ((True,),)),
+        sends=sends,
+        modes=modes,
+        switch_chance=choice((0.2, 1, 2)),
+        most_lag=choice((60, 150) if any(each.call_s >= 0.1 for each in topics) else (60, 150, 150, 600)),
     )

@@ -61,6 +61,8 @@ class Thread(greenlet):
         self.gate, self.name, self._body = gate, name, body
         self.timer = None
         """Set while it waits."""
+        self.section = self.on_resume = None
+        """Where it last took the core's lock, and what to call after each wait."""
 
     def run(self):
         self.gate.threads.append(self)
@@ -84,7 +86,7 @@ class Scheduler:
         self._due = []
         self._numbers = itertools.count()
         self._first = getcurrent()
-        self._first.gate = self.always
+        self._first.gate, self._first.on_resume = self.always, None
 
     def stamp(self):
         """The time, and never the same twice."""
@@ -119,6 +121,8 @@ class Scheduler:
             heappush(due, timer)
         self.hub.switch()
         thread.timer = None
+        if thread.on_resume is not None:
+            thread.on_resume()
 
     def wake(self, thread):
         """Ends its present wait a moment from now, so that others may come first."""

@@ -7,23 +7,29 @@ import signal
 import sys
 import time
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+
+from greenlet import getcurrent
 
 from kafkasup.shared.logs import logger
 from tests.simulation.world import World
 
 
+def _is_alive(record):
+    """The threads of a dead process unwind through kafkasup's handlers of errors."""
+    return getattr(getattr(getcurrent(), "process", None), "code", None) is None
+
+
 @contextmanager
 def _log_to(sink):
     """With no sink kafkasup's logger returns at once."""
-    core = logger._core
-    logger._core = type(core)()
-    if sink is not None:
-        logger.add(sink, format="{message}", catch=False)
-    try:
+    with ExitStack() as stack:
+        if sink is None:
+            logger.disable("kafkasup")
+            stack.callback(logger.enable, "kafkasup")
+        else:
+            stack.callback(logger.remove, logger.add(sink, format="{message}", filter=_is_alive, catch=False))
         yield
-    finally:
-        logger._core = core
 
 
 def run_seed(seed, trace=None, sharers=None):
@@ -35,7 +41,7 @@ def run_seed(seed, trace=None, sharers=None):
 class Tally:
     def __init__(self):
         self.faults, self.excused, self.failed = Counter(), Counter(), []
-        self.seeds = self.records = self.calls_in_storms = self.lent_calls = self.virtual_s = 0
+        self.seeds = self.records = self.calls_in_storms = self.lent_calls = self.switches = self.virtual_s = 0
         self._began = time.process_time()
 
     @property
@@ -50,6 +56,7 @@ class Tally:
         self.records += outcome.records
         self.calls_in_storms += outcome.calls_in_storm
         self.lent_calls += outcome.lent_calls
+        self.switches += outcome.switches
         self.virtual_s += outcome.virtual_s
 
     def __str__(self):
@@ -65,6 +72,7 @@ class Tally:
                 f"{self.faults.total():,} faults in {self.cpu_s:,.0f} s of CPU and {self.virtual_s / 3600:,.1f} "
                 f"virtual hours. {self.records:,} records, and {self.calls_in_storms:,} calls while faults struck.",
                 f"{self.lent_calls:,} calls were of records that another worker had lent.",
+                f"{self.switches:,} times a thread was held up between two lock sections, which counts as no fault.",
                 f"{self.seeds:,} seeds, of which {len(self.failed)} failed. {' '.join(map(str, self.failed))}",
             ]
         )
@@ -86,6 +94,7 @@ def main():
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
     signal.signal(signal.SIGINT, end_after_this_seed)
+    logger.remove()
     gc.freeze()
     gc.disable()  # Nearly all of a seed's objects live until its end.
     for seed in itertools.islice(itertools.count(options.seed), options.seeds):

@@ -4,10 +4,14 @@ from random import Random
 
 import pytest
 
+from kafkasup import Retry
 from kafkasup.shared.config.settings import Settings
+from kafkasup.shared.errors import EXIT_CRASHED
+from tests.simulation.bugs import LOST_IN_TWO_STEPS, SWALLOWED, planted
+from tests.simulation.instructions import Operator
 from tests.simulation.kafka.link import Trouble
 from tests.simulation.scenario import Scenario, Topic
-from tests.simulation.service import GOOD
+from tests.simulation.service import FLAKY, GOOD
 from tests.simulation.world import World
 
 WHICH = "a", 0
@@ -68,7 +72,8 @@ class Script:
         raise TimeoutError
 
     def play(self, steps):
-        assert self.world.run(steps).broken == {}
+        outcome = self.world.run(steps)
+        assert not outcome.broken, outcome.explain()
 
 
 def test_a_commit_that_is_sent_again_does_not_overtake_the_last_one_of_a_revoke():
@@ -114,6 +119,26 @@ def test_a_partition_is_lost_in_one_step_wherever_its_consumer_stalls(section):
     assert script.history.tenures[WHICH][0].is_lost
 
 
+@pytest.mark.parametrize("is_made", [False, True])
+def test_an_error_while_a_run_is_settled_ends_the_worker_and_its_key_goes_on(is_made):
+    script = Script()
+
+    def steps():
+        script.wait(1)
+        script.hosts[0].children[0].break_core("settle", is_made=is_made)
+        script.produce(GOOD, GOOD, GOOD)
+
+    script.play(steps)
+    assert script.history.tenures[WHICH][0].process.code == EXIT_CRASHED
+
+
+def test_those_two_scripts_fail_with_their_bugs_planted():
+    with planted(LOST_IN_TWO_STEPS), pytest.raises(AssertionError, match="ahead of its outputs"):
+        test_a_partition_is_lost_in_one_step_wherever_its_consumer_stalls(2)
+    with planted(SWALLOWED), pytest.raises(AssertionError, match="work left undone"):
+        test_an_error_while_a_run_is_settled_ends_the_worker_and_its_key_goes_on(is_made=False)
+
+
 @pytest.mark.parametrize("why", ["a stop", "a rebalance"])
 def test_a_worker_that_is_frozen_in_a_drain_writes_nothing_behind_the_next_owner(why):
     script = Script(hosts=2, assignor="range", sends=(1,), drain_timeout=60)
@@ -133,3 +158,17 @@ def test_a_worker_that_is_frozen_in_a_drain_writes_nothing_behind_the_next_owner
     script.play(steps)
     written = [script.history.sent[each.value][1].offset() for each in script.outputs()]
     assert written == [0, 1]
+
+
+@pytest.mark.xfail(strict=True, reason="Queue.hasten brings every wait of the partition forward.")
+def test_skipping_all_that_fails_does_not_cut_short_the_wait_that_a_batch_has_asked_for():
+    script = Script(batch_size=2)
+
+    def steps():
+        script.wait(1)
+        script.produce(GOOD, FLAKY)
+        script.until(lambda: script.history.calls and script.history.calls[0].error is Retry)
+        Operator(script.world).skip_all_failing(script.broker.logs[WHICH])
+
+    script.play(steps)
+    assert script.history.told[0].is_taken_up

@@ -5,8 +5,10 @@ from collections import Counter, defaultdict
 from kafkasup import Retry
 from tests.chaos.verdict import Verdict
 from tests.simulation.allowances import cause_of_rewind, is_stale, was_running
+from tests.simulation.instructions import judge_instructions, may_be_set_aside
 from tests.simulation.outputs import judge_outputs, record_of
 from tests.simulation.service import ASKED_WAIT_S, REFUSED, BadRecord
+from tests.simulation.store import applied_twice
 from tests.support import promises
 
 _INSTANT_S = 1e-9
@@ -38,22 +40,34 @@ def judge(world):
     excused, unexcused = _repeats(history)
     broken = {
         "lost": promises.lost([*log, *gone], runs, commits, _earliest([*gone.items(), *dead.items()])),
-        "commits moved back": promises.moved_back(commits),
+        "commits moved back": promises.moved_back(_between_seeks(history, commits)),
         "out of order": [
             pair
             for topic in scenario.topics
             for pair in promises.out_of_order(ordered[topic.name], topic.order, out_of_the_way, is_rewind)
         ],
+        "finished ahead of its lane": list(history.overtakers.items()),
+        "journalled ahead of its outputs": history.journalled_early,
         "run again with no excuse": unexcused,
-        "wedged": promises.wedged(log, runs, dead),
+        "wedged": promises.wedged(log, runs, dead | gone),
         "given up too soon": _given_up_too_soon(history, scenario.shared["attempts"]),
-        "run before its Retry was due": _too_early(history.calls),
+        "run before its Retry was due": _too_early(history),
         "run past its hand-over": [call for call in history.calls if (call.end or call.start) > call.tenure.ended],
         "run while paused": [call for call in history.calls if call.is_paused],
         "run unconfirmed after a freeze": _unconfirmed(history.calls),
         "over budget": list(promises.over_budget(history.peaks, scenario.shared["buffer_records"]).items()),
-    }
+        "applied twice in a store": applied_twice(history, scenario.topics),
+        "went on after an error of its own": history.outlived_an_error,
+    } | judge_instructions(world)
     return Verdict(broken | judge_outputs(world, commits, _earliest([*gone.items(), *dead.items()])), excused)
+
+
+def _between_seeks(history, commits):
+    """Each seek makes a new partition of it."""
+    return [
+        (at, topic, (number, sum(each.at <= at for each in history.jumps[topic, number])), serial)
+        for at, topic, number, serial in commits
+    ]
 
 
 def _earliest(times):
@@ -101,22 +115,27 @@ def _given_up_too_soon(history, attempts):
                 calls[message].append(call)
 
     def has_had_its_chances(message):
-        errors = [call.error for call in calls[message] if call.error and len(call.messages) == 1]
+        errors = [call.error for call in calls[message] if call.is_charged and len(call.messages) == 1]
         deaths = [call for call in calls[message] if was_running(call)]
         # A first death proves nothing, unless the call had timed out.
         charges = len(deaths) - (bool(deaths) and not any(map(_may_have_timed_out, deaths)))
-        errors = [each for each in errors if each not in (ConnectionError, Retry)]
         return BadRecord in errors or message.value() is REFUSED or len(errors) + charges >= attempts
 
-    return [message for message in history.given_up_at if not has_had_its_chances(message)]
+    return [
+        message
+        for message in history.given_up_at
+        if not (has_had_its_chances(message) or may_be_set_aside(history, message, calls[message]))
+    ]
 
 
-def _too_early(calls):
+def _too_early(history):
     """On one host, since clocks differ. The partition may have been elsewhere meanwhile, with just a commit to tell."""
     early, last = [], {}
-    for call in calls:
+    for call in history.calls:
         before, last[call.messages[0]] = last.get(call.messages[0]), call
         if before is None or before.error is not Retry or was_running(before) or is_stale(before):
+            continue
+        if history.was_sent_back(call.messages[0], before.start, call.start):
             continue
         is_told = before.token == call.token or before.tenure.committed_at > before.left_at + 1
         if is_told and before.process.run_dir is call.process.run_dir and call.start < before.end + ASKED_WAIT_S:

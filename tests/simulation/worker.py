@@ -1,13 +1,11 @@
-"""The model of `worker/process.py` and `threads.py`. All that their threads call is the real code."""
+"""The model of `worker/process.py`. All that its threads call is the real code."""
 
-import math
 import signal
-from contextlib import nullcontext
+import traceback
+from contextlib import contextmanager
 from copy import copy
 from functools import partial
 from random import Random
-
-from greenlet import getcurrent
 
 from kafkasup.shared.errors import EXIT_DRAIN_MISSED
 from kafkasup.shared.ipc.board import RUNNING, Reading, Report, WorkerState
@@ -16,24 +14,25 @@ from kafkasup.worker.app.loader import program_of
 from kafkasup.worker.assembly import Assembly
 from kafkasup.worker.core.events import GivenUp
 from kafkasup.worker.core.partition import State
-from kafkasup.worker.core_lock import CoreLock
-from kafkasup.worker.kafka.member import MemberBroken
 from kafkasup.worker.kafka.membership import memberships
 from kafkasup.worker.problems import Problems
-from kafkasup.worker.run.caller import Caller
 from kafkasup.worker.run.plan import plan_pools
-from kafkasup.worker.run.renewal import Renewal
 from kafkasup.worker.shutdown import Shutdown
-from kafkasup.worker.source.fetch_size import FetchSize
 from kafkasup.worker.source.retirement import Retirement
+from kafkasup.worker.threads import Threads
 from tests.simulation.disk import Disk
 from tests.simulation.kafka.cluster import Cluster
-from tests.simulation.kafka.letters import Letters
 from tests.simulation.neighbours import Neighbours
 from tests.simulation.process import Process, Step
+from tests.simulation.switches import SteppingLock
 
 _TICK_S, _STANDBY_TICK_S, _GRACE_S = 0.2, 0.02, 1.5
-_FETCH_BYTES = 1 << 20
+_MOST_TICKS_AFTER_AN_ERROR = 10
+"""By then it must have begun to end."""
+
+
+class OwnError(Exception):
+    """Stands for a mistake in kafkasup's code."""
 
 
 class Row(list):
@@ -52,31 +51,26 @@ class Row(list):
         list.__setitem__(self, at, value)
 
 
-class _SteppingLock(CoreLock):
-    """The real lock around the core, with a step before each time that it is taken."""
-
-    def __init__(self, step, *arguments):
-        super().__init__(*arguments)
-        self._step = step
-
-    def __enter__(self):
-        self._step(Step.LOCK)
-        return super().__enter__()
-
-
 class _Shutdown(Shutdown):
-    def on_error(self, unless=()):
-        """An error in kafkasup's own code fails the seed."""
-        return nullcontext()
+    def __init__(self, process, clock):
+        super().__init__(clock)
+        self._process = process
 
-    def park(self):
-        self.parked.add(getcurrent())
-        self._clock.sleep(math.inf)
+    @contextmanager
+    def on_error(self, *, unless=()):
+        """An error in kafkasup's own code fails the seed, unless it is a fault or follows from one."""
+        with super().on_error(unless=unless):
+            try:
+                yield
+            except Exception as error:
+                if not (isinstance(error, unless) or self._process.has_erred or self._process.code is not None):
+                    self._process.world.history.exceptions.append(traceback.format_exc(limit=100))
+                raise
 
 
 def _retire(process, settings, stranded):
     """Returns the threads."""
-    disk, random = Disk(process.run_dir, process.step), Random(process.scheduler.random.random())
+    disk, random = Disk(process), Random(process.scheduler.random.random())
     cluster = Cluster(process.network, [], 0)
     retirement = Retirement(settings, disk, stranded, process.clock, random, cluster.member, cluster.producer)
     return [process.spawn(partial(retirement.retire, each), "retire") for each in stranded]
@@ -103,8 +97,8 @@ class WorkerProcess(Process, Worker):
         self._is_called = not is_successor
         self._takes_signals = False
         self._report, self._heartbeat_ns = Report(), 0
-        self._consumers, self._handlers, self._pools = [], [], []
-        self.neighbours, self._sharing = Neighbours(self), None
+        self._ticks_after_error = 0
+        self.neighbours, self.disk = Neighbours(self), Disk(self)
         self._main_thread = self.spawn(self._main, "main")
 
     # The parent's side.
@@ -142,6 +136,24 @@ class WorkerProcess(Process, Worker):
 
     # The worker's side.
 
+    def break_core(self, name, *, is_made):
+        """The next call of that method of the core raises, after its step `is_made` or before."""
+
+        def fail(*arguments, **options):
+            delattr(core, name)
+            if is_made:
+                getattr(core, name)(*arguments, **options)
+            self.has_erred = True
+            self.world.count("error in kafkasup's own code", about=(name, is_made))
+            raise OwnError
+
+        if self.parts is not None and self.parts.orders.has_slot:
+            getattr(core := self.parts.core._core, name)
+            setattr(core, name, fail)
+
+    def thread_ended(self):
+        self.scheduler.wake(self._main_thread)
+
     def _drain(self, *, leave_group):
         if not self.parts.shutdown.requested:
             self.world.note("{} is asked to drain{}", self, " and leave" * leave_group)
@@ -160,26 +172,25 @@ class WorkerProcess(Process, Worker):
             program=program,
             rows=self.rows,
             cluster=Cluster(self.network, program.routes.names, settings.drain_timeout + 10),
-            disk=Disk(self.run_dir, self.step),
+            disk=self.disk,
             problems=Problems(self.clock),
             clock=self.clock,
             random=Random(self._random.random()),
             transactional_id=self._memberships[0].transactional_id,
-            lock_of=partial(_SteppingLock, self.step),
-            shutdown_of=_Shutdown,
+            lock_of=partial(SteppingLock, self),
+            shutdown_of=partial(_Shutdown, self),
         )
         parts.core.listen(self._note_giving_up)
         self._takes_signals = True
-        self.spawn(partial(parts.cluster.watch, parts.shutdown), "watch")
-        self._start_threads(plans)
-        self._wait_for(self._consumers)
-        for pool in self._pools:
-            pool.end()
-        if self._sharing is not None:
-            self._sharing.end()
+        threads = self._threads = Threads(
+            parts, plans, self._memberships, self.neighbours if settings.share_work else None
+        )
+        self._wait_for(threads.consumers)
+        threads.end_pools()
         if not parts.shutdown.parked:
-            self._wait_for(self._handlers)
-        if self._consumers or self._handlers:
+            self._wait_for(threads.handlers)
+        assert parts.shutdown.refusal is None, parts.shutdown.refusal
+        if threads.consumers() or threads.handlers():
             parts.shutdown.request(0, exit_code=EXIT_DRAIN_MISSED)
         self._publish()
         self.end(parts.shutdown.exit_code)
@@ -190,57 +201,21 @@ class WorkerProcess(Process, Worker):
         elif isinstance(event, GivenUp) and self.settings.exactly_once:
             self.world.history.enclosed_at.setdefault(event.job.message, self.scheduler.stamp())
 
-    def _start_threads(self, plans):
-        parts, executors = self.parts, {}
-        letters = Letters(self.network, self.world.history.given_up, self.world.mishaps.letter_fault)
-        self.spawn(parts.giving_up(letters).serve, "dead-letters")
-        self.spawn(parts.sender.serve, "outputs")
-        self.spawn(parts.destinations.watch, "destinations")
-        if self.settings.scheme == 2:
-            for plan in plans:
-                self._pools.append(pool := parts.pool(plan))
-                executors |= dict.fromkeys(plan.routes, pool)
-                for seat in plan.seats:
-                    caller = parts.caller(Caller, seat)
-                    self._start(self._handlers, partial(pool.serve, caller, Renewal()), "handler", seat)
-        if self.settings.share_work:
-            seats = {pool: len(plan.seats) for pool, plan in zip(self._pools, plans, strict=True)}
-            self._sharing = parts.sharing(self.neighbours, executors, seats)
-            self._start(self._handlers, self._sharing.serve, "sharing", 0)
-        for n, membership in enumerate(self._memberships):
-            own = executors or dict.fromkeys(parts.program.routes.in_use(), parts.inline(parts.caller(Caller, n)))
-            self._start(self._consumers, partial(self._consume, membership, own), "consumer", n)
-
-    def _start(self, threads, body, name, seat):
-        def run():
-            body()
-            threads.remove(getcurrent())
-            self.scheduler.wake(self._main_thread)
-
-        threads.append(thread := self.spawn(run, f"{name}-{seat}"))
-        thread.seat = seat
-
-    def _consume(self, membership, executors):
-        parts = self.parts
-        while not parts.shutdown.requested:
-            if not (parts.orders.has_slot and parts.cluster.existing()):
-                self.clock.sleep(0.01)
-                continue
-            try:
-                parts.consumer(executors, membership, FetchSize(*[_FETCH_BYTES] * 3)).run(Renewal())
-            except MemberBroken:  # Any other exception fails the seed.
-                parts.shutdown.sleep(0.25)
-
-    def _wait_for(self, threads):
+    def _wait_for(self, alive):
         parts, shutdown = self.parts, self.parts.shutdown
-        while not shutdown.parked.issuperset(threads) and self.clock.now() <= shutdown.deadline + _GRACE_S:
-            parts.orders.update(self.run_dir.pauses, frozenset())
+        while not shutdown.parked.issuperset(alive()) and self.clock.now() <= shutdown.deadline + _GRACE_S:
+            parts.orders.update(self.run_dir.pauses, frozenset(self.run_dir.instructions))
             if self._is_called and not parts.orders.has_slot:
                 ours = {each.id for each in self._memberships}
                 _retire(self, self.settings, [each for each in self.run_dir.recorded(self.slot) if each.id not in ours])
                 parts.orders.take_slot()
             self._heartbeat_ns = round(self.clock.now() * 1e9)
             self._publish()
+            self._ticks_after_error += self.has_erred
+            if self._ticks_after_error == _MOST_TICKS_AFTER_AN_ERROR and not shutdown.requested:
+                self.world.history.outlived_an_error.append(self)
+            if not shutdown.requested:
+                self._threads.renew_worn()
             self.clock.sleep(_TICK_S if parts.orders.has_slot else _STANDBY_TICK_S)
 
     def _publish(self):
@@ -249,8 +224,6 @@ class WorkerProcess(Process, Worker):
         report.state, report.is_cut_off = self._state(), parts.cluster.in_trouble
         with parts.core as core:
             report.failing_s = core.failing_s
-            for thread in core.take_worn():
-                core.thread_changed(thread, is_renewed=True)
             held = [each for each in core.partitions if each.state is not State.CLOSED]
         self.world.history.queued(self, sum([each.records for each in held]))
         if parts.orders.pauses.topics or self.paused:

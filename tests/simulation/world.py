@@ -1,10 +1,12 @@
 """One seed from start to end: a storm of records and faults, a calm in which all work has to end, and the verdict."""
 
 import itertools
+import sys
 import traceback
 from collections import Counter
 from dataclasses import dataclass
 from random import Random
+from unittest.mock import patch
 
 from greenlet import getcurrent
 
@@ -16,6 +18,8 @@ from tests.simulation.mishaps import Mishaps
 from tests.simulation.scenario import draw_scenario
 from tests.simulation.scheduler import Scheduler
 from tests.simulation.service import Service
+from tests.simulation.switches import Switches
+from tests.simulation.threads import model_threads
 from tests.simulation.verdict import judge
 
 _PATIENCE_S = 300
@@ -33,6 +37,7 @@ class Outcome:
     records: int
     calls_in_storm: int
     lent_calls: int
+    switches: int
     virtual_s: float
     digest: int
 
@@ -52,6 +57,7 @@ class World:
         self.pids, self.faults = itertools.count(100), Counter()
         self.history, self.mishaps = History(self), Mishaps(self)
         self.broker = Broker(self.scheduler, self.history, self.mishaps, self.scenario.latency_s)
+        self.switches = Switches(self.scheduler, self.scenario.switch_chance)
         self.service = Service(self)
         self.hosts = [Host(self, name) for name in "XYZ"[: self.scenario.hosts]]
         self._topics = {topic.name: topic for topic in self.scenario.topics}
@@ -72,15 +78,18 @@ class World:
         """A `script` takes the place of the storm. It is called once the hosts have been started."""
         began, broken = self.scheduler.now, {}
         self.note("{}", self.scenario)
-        try:
-            self._start()
-            (script or self._storm)()
-            broken["work left undone"] = self._calm()
-        except Exception:
-            broken["an exception"] = [traceback.format_exc()]
-        for host in self.hosts:
-            host.kill()
-        self.scheduler.close()
+        # Formatting the trace of each failed call took a tenth of all CPU.
+        with model_threads(), patch.object(sys, "tracebacklimit", 0, create=True):
+            try:
+                self._start()
+                (script or self._storm)()
+                broken["work left undone"] = self._calm()
+            except Exception:
+                self.history.exceptions.append(traceback.format_exc(limit=100))
+            for host in self.hosts:
+                host.kill()
+            self.scheduler.close()
+        broken["an exception"] = self.history.exceptions
         verdict = judge(self)
         return Outcome(
             seed=self._seed,
@@ -90,6 +99,7 @@ class World:
             records=sum(log.produced for log in self.broker.logs.values()),
             calls_in_storm=self._calls_in_storm,
             lent_calls=sum(call.process is not call.tenure.process for call in self.history.calls),
+            switches=self.switches.count,
             virtual_s=self.scheduler.now - began,
             digest=self.history.digest(),
         )
@@ -115,20 +125,29 @@ class World:
         if not self._is_storm:
             return
         random = self.scheduler.random
+        if self._lag() < self.scenario.most_lag:
+            self._produce_burst(random)
+        self.scheduler.after(random.expovariate(self.scenario.bursts_per_s), self._produce)
+
+    def _lag(self):
+        return sum(log.produced for log in self.broker.logs.values()) - len(
+            self.history.done.union(self.history.gone_at)
+        )
+
+    def _produce_burst(self, random):
         log = random.choice(list(self.broker.logs.values()))
         keys = self._topics[log.which[0]].keys
         for value in self.mishaps.values(random.randint(1, self.scenario.largest_burst)):
             log.append(None if random.random() < 0.05 else b"%d" % int(random.random() * keys), value)
         if random.random() < 0.1:
             log.add_gap()
-        self.scheduler.after(random.expovariate(self.scenario.bursts_per_s), self._produce)
 
     def _calm(self):
         """Returns the partitions whose commits never reach the end of their logs."""
         done, moved_at = 0, self.scheduler.now
         while (behind := self._behind()) and self.scheduler.now < moved_at + _PATIENCE_S:
             self.scheduler.wait(0.25)
-            if len(self.history.done) > done:
+            if len(self.history.done) != done:
                 done, moved_at = len(self.history.done), self.scheduler.now
         return behind
 

@@ -80,6 +80,11 @@ class Group:
         self.offsets |= offsets
         return None
 
+    def evict(self, static_id):
+        """As when its session runs out, or an administrator removes it."""
+        self.members[static_id].client.expired()
+        self._remove(static_id)
+
     def renew_sessions(self):
         for own in self.members.values():
             own.heard_at = self._scheduler.now
@@ -121,8 +126,7 @@ class Group:
             if (left_s := own.heard_at + own.session_s - self._scheduler.now) > 1e-6:
                 self._scheduler.after(left_s, lambda: self._expire(static_id, own))
             else:
-                own.client.expired()
-                self._remove(static_id)
+                self.evict(static_id)
 
     def _remove(self, static_id):
         del self.members[static_id]

@@ -42,6 +42,10 @@ class Member:
         own = self.network.broker.group.members.get(self._session.static_id)
         return self._has_ever_expired and (own is None or own.member_id != self._session.member_id)
 
+    @property
+    def thread(self):
+        return self._thread
+
     def adopt(self):
         self._thread = getcurrent()
 
