@@ -160,7 +160,6 @@ def test_a_worker_that_is_frozen_in_a_drain_writes_nothing_behind_the_next_owner
     assert written == [0, 1]
 
 
-@pytest.mark.xfail(strict=True, reason="Queue.hasten brings every wait of the partition forward.")
 def test_skipping_all_that_fails_does_not_cut_short_the_wait_that_a_batch_has_asked_for():
     script = Script(batch_size=2)
 
