@@ -114,7 +114,9 @@ def test_an_outage_of_20_s_dead_letters_at_most_one_percent(scene, flags):
     scene.open_gate("outage")
     supervisor = scene.start(*flags)
     began = wait_until(scene.history.runs, "the first failure")[0].start
-    supervisor.wait_for(lambda: "looks like an outage" in supervisor.problems(), "a report")
+    # In partition order too few records get to fail for "many", so the report is of each one.
+    report = "means an outage" if "partition" in flags else "looks like an outage"
+    supervisor.wait_for(lambda: report in supervisor.problems(), "a report")
     wait_until(lambda: time.monotonic() > began + 20, "the outage has lasted")
     (scene.folder / "outage").unlink()
     scene.wait_no_lag()
