@@ -16,7 +16,7 @@ from kafkasup.worker.core.origin import PartitionId, label
 Offsets = dict[PartitionId, Commit]
 CommitErrors = dict[PartitionId, KafkaError]
 
-_SEEK_PATIENCE_S = 10
+_SEEK_PATIENCE_S, _COORDINATOR_PATIENCE_S = 10, 1
 
 
 class Stored(NamedTuple):
@@ -150,10 +150,11 @@ class Member:
     def leave(self, deadline: float) -> bool:
         """Leave the group for real, which closing a static member does not. False if time ran out."""
         # During a join the member has no id yet, so it would look as if it had left.
-        while not self.joined and time.monotonic() < deadline:
+        # The client also forgets its id as it sends the leave, even to a coordinator that is frozen and replaced.
+        while not (self.joined and self._does_coordinator_answer()):
+            if time.monotonic() >= deadline:
+                return False
             self.fetch(1, 0.02)
-        if not self.joined:
-            return False
         self._consumer.unsubscribe()
         # The leave is sent only after polling has served the revoke.
         while self._consumer.memberid() and time.monotonic() < deadline:
@@ -162,6 +163,14 @@ class Member:
 
     def close(self) -> None:
         self._consumer.close()
+
+    def _does_coordinator_answer(self) -> bool:
+        """It is asked of a partition that cannot exist, since an open transaction would hold up the answer."""
+        try:
+            self._consumer.committed([TopicPartition(self.topics[0], 2**31 - 1)], _COORDINATOR_PATIENCE_S)
+        except KafkaException:
+            return False
+        return True
 
     def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         # The real start comes with a seek. Until then any offset will do that spares the client its own
