@@ -9,6 +9,7 @@ from hypothesis import settings
 from deploy.kafka.cluster import Cluster
 from deploy.mariadb import MariaDB
 from deploy.postgres import Postgres
+from kafkasup.shared.api.codec import Codec
 from tests.support import supervisor as supervisors
 from tests.support.kafka import Kafka
 from tests.support.mock_registry import mock_registry  # noqa: F401
@@ -25,6 +26,12 @@ def pytest_configure():
     """Brokers and supervisors have sessions of their own, so only a teardown ends them."""
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
+
+
+@pytest.fixture
+def in_memory(monkeypatch):
+    """Schema formats forget any registry that an earlier test gave them."""
+    monkeypatch.setattr(Codec, "_registry", None)
 
 
 @pytest.hookimpl(wrapper=True)

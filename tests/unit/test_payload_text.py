@@ -16,7 +16,6 @@ from pydantic_core import PydanticCustomError
 
 from kafkasup import App, Record
 from kafkasup.schemas import Avro, JsonSchema
-from kafkasup.shared.api.codec import Codec
 from kafkasup.testing import run
 from kafkasup.worker.app.errors import apps_trace, failure_of
 from kafkasup.worker.app.fault import whose_fault
@@ -24,10 +23,7 @@ from kafkasup.worker.core.failure import Fault
 
 SECRET = "s4111111111111111"
 
-
-@pytest.fixture(autouse=True)
-def in_memory(monkeypatch):
-    monkeypatch.setattr(Codec, "_registry", None)
+pytestmark = pytest.mark.usefixtures("in_memory")
 
 
 class State(enum.Enum):

@@ -22,15 +22,11 @@ from typing_extensions import TypedDict
 
 from kafkasup import App, DecodeError, Record, testing
 from kafkasup.schemas import Avro, JsonSchema, Protobuf
-from kafkasup.shared.api.codec import Codec
 
 NOON, ID = datetime(2030, 5, 1, 12, 0, 0, 123456, UTC), UUID(int=7)
 SECRET = "4111111111111111"
 
-
-@pytest.fixture(autouse=True)
-def in_memory(monkeypatch):
-    monkeypatch.setattr(Codec, "_registry", None)
+pytestmark = pytest.mark.usefixtures("in_memory")
 
 
 class State(enum.Enum):
