@@ -22,7 +22,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
 import loguru
@@ -39,7 +39,7 @@ BRIEF = "brief"
 _FAILED_CONNECTION = re.compile(r"FAIL \[.*?\] (?P<cause>.*?)(?: \(after \d+ms|$)")
 _FAILURE_AGAIN_AFTER_S = 30
 
-_PLACE_FIELD = "kafkasup_record"
+_PLACE_FIELD, _EVENT_FIELD = "kafkasup_record", "kafkasup_event"
 _OWN_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime", _PLACE_FIELD}
 """All others of a LogRecord came from `extra=`."""
 
@@ -61,6 +61,36 @@ def _independent_logger() -> Logger:
 
 logger = _independent_logger()
 """kafkasup's own. Nothing that an app does to `loguru.logger` reaches it."""
+
+EventName = Literal[
+    "took_over",
+    "handing_over",
+    "lost",
+    "reclaiming",
+    "rejoining",
+    "reset",
+    "commit_failed",
+    "unreachable",
+    "attempt_failed",
+    "outage",
+    "renewing",
+    "cut_off",
+    "replacing",
+    "worker_ended",
+    "helper_ended",
+    "reloaded",
+]
+"""Public, as are their fields: operators alert on them. docs/reference/monitoring.md says what each means."""
+
+
+class _Event(NamedTuple):
+    name: EventName
+    fields: Mapping[str, object]
+
+
+def logger_for(event: EventName | None, **fields: str | float | None) -> Logger:
+    """For a line that programs look for. JSON shows the name and the fields, and text shows neither."""
+    return logger if event is None else logger.bind(**{_EVENT_FIELD: _Event(event, fields)})
 
 
 def _local_zone() -> tzinfo | None:
@@ -183,6 +213,7 @@ class _Entry(NamedTuple):
     """The part that takes several lines: a traceback, or text bound as `detail`."""
     extra: Mapping[str, object]
     place: Place | None
+    event: _Event | None = None
 
 
 @dataclass
@@ -200,10 +231,11 @@ class _Output:
     def from_loguru(self, message: Message) -> None:
         record, extra = message.record, dict(message.record["extra"])
         detail = str(extra.pop("detail", "")).rstrip()
+        event = extra.pop(_EVENT_FIELD) if isinstance(extra.get(_EVENT_FIELD), _Event) else None
         extra.pop(_PLACE_FIELD, None)
         trace = _trace(record["exception"].value if record["exception"] else None)
         time = record["time"].astimezone(_ZONE)
-        self.put(_Entry(time, record["level"].name, record["message"], trace or detail, extra, _place()))
+        self.put(_Entry(time, record["level"].name, record["message"], trace or detail, extra, _place(), event))
 
 
 class _FromLogging(logging.Handler):
@@ -282,6 +314,7 @@ def _as_json(entry: _Entry, slot: int | None) -> list[bytes]:
             "level": entry.level,
             "slot": slot,
             "pid": os.getpid(),
+            **({"event": entry.event.name, **entry.event.fields} if entry.event and room else {}),
             # A field of the app's keeps its name.
             **{f"record_{name}" if name in entry.extra else name: value for name, value in of_record.items()},
             "message": entry.text[:room],

@@ -19,7 +19,7 @@ from kafkasup.shared.clock import Clock
 from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.ipc.board import Board, Dump
 from kafkasup.shared.ipc.rundir import RunDir
-from kafkasup.shared.logs import logger, set_slot, set_up_logging
+from kafkasup.shared.logs import logger, logger_for, set_slot, set_up_logging
 from kafkasup.supervisor.cgroups import Cgroups, limits_of
 from kafkasup.supervisor.forked import ForkedChild, ForkedWorker, reap_strangers
 from kafkasup.supervisor.policy.ports import Child, Worker
@@ -127,7 +127,7 @@ class Launcher:
             if template not in self.children:
                 del self._templates[release]
                 if template.is_ready:
-                    logger.warning(
+                    logger_for("helper_ended", helper="template").warning(
                         "The process that holds the preloaded app has ended. The next worker imports it again."
                     )
         for folder in [folder for folder, child in self._cgroup_folders.items() if child not in self.children]:

@@ -3,7 +3,7 @@
 from kafkasup.shared.clock import Clock
 from kafkasup.shared.ipc.problems import Problem, ProblemKind
 from kafkasup.shared.ipc.views import SKIP_ALL
-from kafkasup.shared.logs import logger
+from kafkasup.shared.logs import logger, logger_for
 from kafkasup.worker.app.errors import FailureLog
 from kafkasup.worker.core.events import Charged, Failed, Undecided, place_of
 from kafkasup.worker.core.failure import Fault
@@ -26,7 +26,8 @@ class Announcer:
             case Failed():
                 self._failed(event)
             case Charged(origin, job, death):
-                logger.warning("{}, attempt {}: {}", place_of(origin, job), job.attempt, death.message)
+                log = logger_for("attempt_failed", error=death.name, attempt=job.attempt, wait_s=None)
+                log.warning("{}, attempt {}: {}", place_of(origin, job), job.attempt, death.message)
             case Undecided():
                 why = "it is out of attempts, but so many records fail that this may be an outage."
                 self._held(event, f"{why} {_IF_RECORDS_ARE_BAD}", 0)
@@ -50,7 +51,8 @@ class Announcer:
             text += "" if next_in_s is None else f" Trying again in {next_in_s:.1f} s."
             if job.records > 1:
                 text = f"{name} failed on the batch {place}-{job.last_offset}, with {failure.name}. Trying its halves."
-            self._log.write(text, failure.trace if attempt == 1 else "", self._clock.now())
+            trace, now = failure.trace if attempt == 1 else "", self._clock.now()
+            self._log.write(text, trace, now, "attempt_failed", error=failure.name, attempt=attempt, wait_s=next_in_s)
         if not is_asked and next_in_s is not None and attempt >= _REPORTED_FROM_ATTEMPT:
             why = f"{attempt} attempts failed, the last with {failure.name}."
             self._held(event, why + _IT_WAITS * (failure.fault is Fault.SERVICE), next_in_s)
@@ -70,4 +72,4 @@ class Announcer:
         else:
             text += f" All but a few of them wait until it works again. {_IF_RECORDS_ARE_BAD}"
         problem = Problem(text, ProblemKind.OUTAGE, may_be_bad_records=not is_transient)
-        self._problems.report(("outage", route), problem, lasts_s=60)
+        self._problems.report(("outage", route), problem, lasts_s=60, event="outage")

@@ -17,7 +17,7 @@ from kafkasup.shared.config.client_settings import max_poll_interval_s
 from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.errors import EXIT_CRASHED, EXIT_DRAIN_MISSED
 from kafkasup.shared.ipc.pauses import Pauses
-from kafkasup.shared.logs import logger
+from kafkasup.shared.logs import logger, logger_for
 from kafkasup.worker.app.forks import end_if_forked
 from kafkasup.worker.core.partition import Partition, State
 from kafkasup.worker.core_lock import CoreLock
@@ -76,8 +76,9 @@ class Assignments:
     def claim_again(self, feed: Feed, why: str) -> None:
         """`tick` does so once it has drained. The consumer's other partitions work on meanwhile."""
         if feed.partition.state is not State.CLOSED:
+            log = logger_for("reclaiming", fenced=feed.partition.state is State.FENCED)
             self.close([feed.partition])
-            logger.warning("Stopping {}, to claim it again: {}.", feed.partition, why)
+            log.warning("Stopping {}, to claim it again: {}.", feed.partition, why)
             self.source.intake.interrupt([feed], until=math.inf)
             # A stale owner gets no commit through, and so cannot fence the true one in return.
             self.commits.doubt([feed.partition])
@@ -150,7 +151,7 @@ class Assignments:
             self.close(partitions := self.partitions())
             self.shutdown.request(0, exit_code=EXIT_DRAIN_MISSED)
             if self.shutdown.exit_code != EXIT_CRASHED:
-                logger.error(
+                logger_for("cut_off").error(
                     "Handlers on {} did not end within drain_timeout. A thread cannot be killed, so this process "
                     "ends, and their records will run again.",
                     ", ".join(map(str, missed)),
@@ -179,7 +180,7 @@ class Assignments:
         """What is still under way gets a moment more, if that can end it."""
         cancelled = list(filter(self._cancel, self._running(partitions)))
         if cancelled and self.shutdown.exit_code != EXIT_CRASHED:
-            logger.warning(
+            logger_for("cut_off").warning(
                 "Async calls on {} did not end within drain_timeout, and are cancelled. Their records will run again.",
                 ", ".join(map(str, cancelled)),
             )

@@ -5,7 +5,7 @@ from functools import partial
 from random import Random
 
 from kafkasup.shared.clock import Clock
-from kafkasup.shared.logs import logger
+from kafkasup.shared.logs import logger_for
 from kafkasup.worker.assignments import Assignments
 from kafkasup.worker.core.origin import PartitionId
 from kafkasup.worker.host.disk import Disk
@@ -115,9 +115,11 @@ class Consumer:
         if held := [feeds[which].partition for which in partitions if which in feeds]:
             self.assignments.close(held, abandons=lost)  # First, since writing to the log can block.
             if lost:
-                logger.warning("Lost {}: the group no longer counted this member in.", ", ".join(map(str, held)))
+                logger_for("lost").warning(
+                    "Lost {}: the group no longer counted this member in.", ", ".join(map(str, held))
+                )
             else:
-                logger.info("Handing over {}.", ", ".join(map(str, held)))
+                logger_for("handing_over").info("Handing over {}.", ", ".join(map(str, held)))
             self.assignments.let_go(held, commit=not lost, meanwhile=partial(self._keep_others_going, lost=lost))
         if not lost:
             commit_journals(self.member, self.disk, self.random, unclaimed)

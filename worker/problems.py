@@ -5,7 +5,7 @@ from collections.abc import Hashable
 
 from kafkasup.shared.clock import Clock
 from kafkasup.shared.ipc.problems import Problem
-from kafkasup.shared.logs import logger
+from kafkasup.shared.logs import EventName, logger_for
 
 _RELOG_S = 30
 
@@ -20,15 +20,22 @@ class Problems:
         self._current: dict[Hashable, tuple[Problem, float]] = {}
         self._quiet_until: dict[Hashable, float] = {}
 
-    def report(self, key: Hashable, text: str | Problem, lasts_s: float = float("inf"), detail: str = "") -> None:
-        """`text` stands until it is cleared, replaced or `lasts_s` have passed. `detail` is only logged."""
+    def report(
+        self,
+        key: Hashable,
+        text: str | Problem,
+        lasts_s: float = float("inf"),
+        detail: str = "",
+        event: EventName | None = None,
+    ) -> None:
+        """`text` stands until it is cleared, replaced or `lasts_s` have passed. The rest is only for the log."""
         now, problem = self._clock.now(), Problem(text) if isinstance(text, str) else text
         with self._lock:
             self._current[key] = problem, now + lasts_s
             if not self._log or now < self._quiet_until.get(key, 0):
                 return
             self._quiet_until[key] = now + _RELOG_S
-        logger.bind(detail=detail).error(problem.text)
+        logger_for(event).bind(detail=detail).error(problem.text)
 
     def clear(self, key: Hashable) -> bool:
         """Returns whether there was such a problem."""

@@ -14,7 +14,7 @@ from typing import Any
 
 from kafkasup.shared.backoff import backoff
 from kafkasup.shared.errors import Misconfigured
-from kafkasup.shared.logs import logger
+from kafkasup.shared.logs import logger, logger_for
 from kafkasup.worker.assembly import Assembly
 from kafkasup.worker.consumer import Consumer
 from kafkasup.worker.core.handler_state import EVENT_LOOP
@@ -101,7 +101,9 @@ class Threads:
         if renewed:
             names = ", ".join(sorted(post.name for post in renewed)[:_MOST_NAMED])
             more = f" and {len(renewed) - _MOST_NAMED} more" if renewed[_MOST_NAMED:] else ""
-            logger.warning("Renewing {}{}: a handler keeps failing there, and a connection may have died.", names, more)
+            logger_for("renewing").warning(
+                "Renewing {}{}: a handler keeps failing there, and a connection may have died.", names, more
+            )
         for post in renewed:
             with contextlib.suppress(RuntimeError):  # No thread is to be had. The old one asks again.
                 self._start(post)

@@ -6,7 +6,7 @@ from kafkasup.shared.clock import Clock
 from kafkasup.shared.config.kinds import Address
 from kafkasup.shared.errors import Misconfigured
 from kafkasup.shared.ipc.deaths import cause_of, name_of
-from kafkasup.shared.logs import logger
+from kafkasup.shared.logs import logger, logger_for
 from kafkasup.supervisor.launcher import Launcher
 from kafkasup.supervisor.policy.ports import Child
 from kafkasup.supervisor.policy.release import Release
@@ -40,7 +40,8 @@ class MonitorKeeper:
         now = self._clock.now()
         if self._child is not None and (code := self._child.exit_code()) is not None:
             if not self._child.was_killed:
-                logger.error("The monitor ended with {}. Starting it again.", name_of(cause_of(code)))
+                log = logger_for("helper_ended", helper="monitor")
+                log.error("The monitor ended with {}. Starting it again.", name_of(cause_of(code)))
                 self._due = now + self._policy.after_death(lived_s=now - self._child.started_at, explained=False)
             self._child = None
         if self._child is None and now >= self._due:

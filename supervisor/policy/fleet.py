@@ -9,7 +9,7 @@ from kafkasup.shared.clock import Clock
 from kafkasup.shared.config.kinds import WORKERS, Span
 from kafkasup.shared.errors import EXIT_MISCONFIGURED, Trouble, nearest
 from kafkasup.shared.ipc.app_metrics import Ended
-from kafkasup.shared.logs import logger
+from kafkasup.shared.logs import logger, logger_for
 from kafkasup.supervisor.policy.loans import OpenLoans
 from kafkasup.supervisor.policy.ports import Child, Conditions, Host, Worker
 from kafkasup.supervisor.policy.release import Release, fewest
@@ -174,9 +174,10 @@ class Fleet:
         if code == EXIT_MISCONFIGURED:
             self.watch()
         self._has_worked |= last.report.has_joined
+        ended = logger_for("worker_ended", worker=slot.number, cause=slot.cause, wait_s=slot.wait_s)
         if dismissed_for is not None:
             if slot.cause is not dismissed_for and not self.is_refused:
-                logger.warning("Slot {} ended with {}.", slot.number, slot.last_exit)
+                ended.warning("Slot {} ended with {}.", slot.number, slot.last_exit)
             if self.is_stopping or not slot.is_wanted:
                 self._vacate(slot, dismissed_for)
         # Once any has worked, a refusal is one worker's trouble, such as a half-copied release.
@@ -185,7 +186,7 @@ class Fleet:
             self.is_refused = True
             self.stop()
         else:
-            logger.bind(detail=last.report.refusal_detail).error(
+            ended.bind(detail=last.report.refusal_detail).error(
                 "Slot {} ended with {}. Starting it again {}.",
                 *(slot.number, slot.last_exit, f"in {slot.wait_s:g} s" if slot.wait_s else "now"),
             )

@@ -9,7 +9,7 @@ from kafkasup.shared.config.kinds import format_ranges
 from kafkasup.shared.config.settings import threads_for
 from kafkasup.shared.errors import Misconfigured
 from kafkasup.shared.ipc.board import PROCESSED, WorkerState
-from kafkasup.shared.logs import logger
+from kafkasup.shared.logs import logger, logger_for
 from kafkasup.supervisor.policy.fleet import Fleet
 from kafkasup.supervisor.policy.release import Release, Reload, check_successor
 from kafkasup.supervisor.policy.restarts import EndCause, Renewals
@@ -101,7 +101,7 @@ class Replacements:
             reload.obstacle = " ".join(each.text for each in waiting[0].problems) or "They have no topic to read."
         self._fleet.adopt(release)
         self._on_reloaded()
-        logger.log("WARNING" if reload.cut_off or reload.obstacle else "INFO", reload.outcome)
+        logger_for("reloaded").log("WARNING" if reload.cut_off or reload.obstacle else "INFO", reload.outcome)
         return None
 
     def _oldest_open(self) -> Reload:
@@ -113,7 +113,8 @@ class Replacements:
         by_age = sorted((slot.worker.started_at, slot.number, slot) for slot in self._fleet.wanted() if slot.worker)
         for started_at, _, slot in by_age:
             if slot.seen.report.state is WorkerState.RUNNING and (wear := self._wear(slot, now - started_at)):
-                logger.info("Replacing slot {}: {}.", slot.number, wear.reason)
+                log = logger_for("replacing", worker=slot.number, cause=wear.cause)
+                log.info("Replacing slot {}: {}.", slot.number, wear.reason)
                 return Swap(self._fleet, slot, slot.release, wear.cause, self._clock)
         return None
 

@@ -12,7 +12,7 @@ from kafkasup.shared.errors import EXIT_DRAIN_MISSED
 from kafkasup.shared.ipc.board import PROCESSED, Reading, WorkerState
 from kafkasup.shared.ipc.deaths import cause_of, name_of
 from kafkasup.shared.ipc.timings import Timings, summed
-from kafkasup.shared.logs import logger
+from kafkasup.shared.logs import logger, logger_for
 from kafkasup.supervisor.policy.blame import deaths_by_token, log_stacks, name_suspects, note_deaths
 from kafkasup.supervisor.policy.ports import Host, Usage, Worker
 from kafkasup.supervisor.policy.release import Release
@@ -147,7 +147,7 @@ class Slot:
         action = watchdog.observe(self.seen.calls(), self.seen.heartbeat_ns / 1e9 or None, now, self.seen.waits)
         self.longest_call_s = max(self.longest_call_s, now - min(watchdog.first_seen.values(), default=now))
         if action is Action.ASK_TO_DRAIN:
-            logger.error("Slot {}: {}.", self.number, why := self._why_it_fired())
+            logger_for("cut_off").error("Slot {}: {}.", self.number, why := self._why_it_fired())
             if watchdog.stall is not None:
                 self.stall = why
                 self._missed_starts += watchdog.stall.is_start

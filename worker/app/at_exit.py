@@ -7,7 +7,7 @@ import sys
 import threading
 import weakref
 
-from kafkasup.shared.logs import logger
+from kafkasup.shared.logs import logger_for
 
 AT_EXIT_S = 2.0
 """In a reload a slot's partitions stand still for this long if one hangs."""
@@ -23,7 +23,9 @@ def run_at_exit(seconds: float, exit_code: int) -> None:
     """On the calling thread, to which such a function may be bound. If they take longer, this ends the process."""
 
     def give_up() -> None:
-        logger.warning("The app's atexit functions did not end within {:.1f} s. Ending without them.", seconds)
+        logger_for("cut_off").warning(
+            "The app's atexit functions did not end within {:.1f} s. Ending without them.", seconds
+        )
         os._exit(exit_code)
 
     # These would wait for child processes, and stop those of a preloaded import. The parent ends the worker's own.

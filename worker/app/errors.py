@@ -12,7 +12,7 @@ from kafkasup.shared.api.codec import RegistryError
 from kafkasup.shared.api.outputs import Cause, SendError
 from kafkasup.shared.api.retry import Retry, seconds_of
 from kafkasup.shared.ipc.deaths import TIMED_OUT, name_of
-from kafkasup.shared.logs import logger
+from kafkasup.shared.logs import EventName, logger_for
 from kafkasup.worker.app.fault import with_causes
 from kafkasup.worker.core.failure import Failure, Fault
 
@@ -108,7 +108,9 @@ class FailureLog:
         self._lock = threading.Lock()
         self._second = self._logged = self._unlogged = 0
 
-    def write(self, text: str, trace: str, now: float) -> None:
+    def write(
+        self, text: str, trace: str, now: float, event: EventName | None = None, **fields: str | float | None
+    ) -> None:
         with self._lock:
             if int(now) != self._second:
                 self._second, self._logged = int(now), 0
@@ -117,4 +119,5 @@ class FailureLog:
                 return
             self._logged += 1
             unlogged, self._unlogged = self._unlogged, 0
-        logger.bind(detail=trace).warning(text + (f" {unlogged} earlier failures were not logged." if unlogged else ""))
+        text += f" {unlogged} earlier failures were not logged." if unlogged else ""
+        logger_for(event, **fields).bind(detail=trace).warning(text)

@@ -241,7 +241,7 @@ class Cluster:
                 raise Misconfigured(text)
         else:
             text = f"Cannot reach Kafka at {address}: {self._last_error}. {what_to_check(self._settings)}"
-        self._problems.report("brokers", text)
+        self._problems.report("brokers", text, event="unreachable")
 
     def _does_any_broker_answer(self) -> bool:
         try:

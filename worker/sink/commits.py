@@ -12,7 +12,7 @@ from kafkasup.shared.clock import Clock
 from kafkasup.shared.config.client_settings import session_timeout_s
 from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.errors import Misconfigured
-from kafkasup.shared.logs import logger
+from kafkasup.shared.logs import logger_for
 from kafkasup.worker.app.deadlines import deadline
 from kafkasup.worker.app.errors import FailureLog, failure_of
 from kafkasup.worker.commit_requests import CommitRequests
@@ -146,7 +146,7 @@ class Commits:
             # While our revoke is open the group cannot move on, unless it has moved on without us.
             is_final = any(error.code() in _NOT_OURS + _REBALANCING for error in errors.values())
             if errors and (is_final or self.clock.now() >= until):
-                logger.warning(
+                logger_for("commit_failed").warning(
                     "The last commit of {} failed: {}. An owner on another host will run again what finished "
                     "since the commit before.",
                     ", ".join(map(label, errors)),
@@ -211,11 +211,15 @@ class Commits:
         for error in errors.values():
             if error.code() != KafkaError.OFFSET_METADATA_TOO_LARGE:
                 if error.code() not in _SOON_MENDED:
-                    problems.report(("commit", error.code()), f"A commit failed: {error.str()}.", lasts_s=5)
+                    problems.report(
+                        ("commit", error.code()), f"A commit failed: {error.str()}.", lasts_s=5, event="commit_failed"
+                    )
             elif (settings := self.settings).exactly_once:
                 text = f"{_SMALL_METADATA}, and exactly_once needs that much to list what has finished. Raise it."
                 self.shutdown.refuse(Misconfigured(text), settings.drain_timeout)
             else:
                 self._offsets_only = True
                 text = "so commits now leave out the records that finished ahead of others"
-                problems.report("metadata", f"{_SMALL_METADATA}, {text}. A hand-over will run those again.")
+                problems.report(
+                    "metadata", f"{_SMALL_METADATA}, {text}. A hand-over will run those again.", event="commit_failed"
+                )

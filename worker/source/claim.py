@@ -13,7 +13,7 @@ from kafkasup.shared.api.store import Assignment, Fenced
 from kafkasup.shared.clock import Clock
 from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.ipc.misses import Miss
-from kafkasup.shared.logs import logger
+from kafkasup.shared.logs import logger, logger_for
 from kafkasup.worker.app.deadlines import deadline
 from kafkasup.worker.app.errors import failure_of_death
 from kafkasup.worker.app.routes import Routes
@@ -154,7 +154,7 @@ class Claim:
         """`refused` are the offsets of records that had an output among some that the broker refused."""
         claimant, position, topic = self._claimant, self._progress.commit_point, self.which[0]
         if self._reset:
-            logger.warning("Reset {} to offset {}: {}.", label(self.which), position, self._reset)
+            logger_for("reset").warning("Reset {} to offset {}: {}.", label(self.which), position, self._reset)
             claimant.counts.add("resets")
             if (backfill := claimant.settings.backfill) and (self.offset or 0) < backfill.ends.get(self.which, 0):
                 claimant.disk.note_miss(Miss(label(self.which), is_lost=True))

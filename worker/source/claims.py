@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from kafkasup.shared.ipc.instructions import Instruction
-from kafkasup.shared.logs import logger
+from kafkasup.shared.logs import logger, logger_for
 from kafkasup.worker.app.errors import failure_of
 from kafkasup.worker.app.loader import Program
 from kafkasup.worker.core.origin import PartitionId, label
@@ -56,7 +56,7 @@ class Claims:
         claimed = self._claim()
         self.give_up(each.start.origin.partition for each in claimed)
         if claimed:
-            logger.info("Took over {}.", _starts(claimed))
+            logger_for("took_over").info("Took over {}.", _starts(claimed))
         now = self._now()
         # As long a rest as the try took: the partitions that are at work share this thread.
         waited = now - min(self.wanted.values(), default=now)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from confluent_kafka import KafkaError
 
 from kafkasup.shared.errors import Misconfigured
-from kafkasup.shared.logs import logger
+from kafkasup.shared.logs import logger_for
 from kafkasup.worker.core.origin import PartitionId
 from kafkasup.worker.counts import Counts
 from kafkasup.worker.host.disk import Disk
@@ -44,7 +44,9 @@ class GroupState:
         if self._refusal is not None and now > self._refusal[1]:
             raise Misconfigured(self._refusal[0])
         if member.joined and self._finds_unowned(now):
-            logger.info("Some partitions have no owner. Leaving and joining again, to start a rebalance.")
+            logger_for("rejoining").info(
+                "Some partitions have no owner. Leaving and joining again, to start a rebalance."
+            )
             self.must_rejoin = self.must_leave = True
         if (wanted := self._cluster.wanted) and wanted != member.topics:
             self._disk.record_member(self.membership, wanted)

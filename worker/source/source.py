@@ -10,7 +10,7 @@ from confluent_kafka import KafkaError
 
 from kafkasup.shared.clock import Clock
 from kafkasup.shared.config.settings import Settings
-from kafkasup.shared.logs import logger
+from kafkasup.shared.logs import logger_for
 from kafkasup.shared.topic_ids import is_same_topic
 from kafkasup.worker.core.partition import State
 from kafkasup.worker.kafka import group_errors
@@ -136,7 +136,9 @@ class Source:
         )
         is_idle = is_behind and not any(feed.partition.is_busy for feed in self.feeds.values())
         if self.fetch_size.waited(unpacked, is_behind=is_behind, is_idle=is_idle):
-            logger.info("The handlers wait for the broker, so this consumer starts again with larger fetches.")
+            logger_for("rejoining").info(
+                "The handlers wait for the broker, so this consumer starts again with larger fetches."
+            )
             self.group.rejoin()
 
     def _on_event(self, event: Any) -> None:
