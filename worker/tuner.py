@@ -2,7 +2,7 @@
 
 import time
 
-from kafkasup.shared.ipc.board import PROCESSED
+from kafkasup.shared.ipc.board import PROCESSED, RUNNING
 from kafkasup.shared.ipc.timings import summed
 from kafkasup.shared.logs import logger
 from kafkasup.worker.core.partition import State
@@ -19,7 +19,8 @@ class Tuner:
 
     def tick(self) -> None:
         plan, before = self._threads.plans[0], self._size.threads
-        records = sum(self._rows[seat][PROCESSED] for seat in plan.seats)
+        rows = [self._rows[seat] for seat in plan.seats]
+        records, running = sum(row[PROCESSED] for row in rows), sum(row[RUNNING] > 0 for row in rows)
         timings = summed(
             own[route] for seat, own in self._counts.timings().items() if seat in plan.seats for route in plan.routes
         )
@@ -27,6 +28,7 @@ class Tuner:
         with self._core as core:
             ours = (each for each in core.partitions if not each.routes.isdisjoint(plan.routes))
             queued = sum(each.records for each in ours if each.state is not State.PAUSED)
-        if decision := self._size.observe(meter, queued):
+            is_outage = any(core.handlers[route].breaker.is_outage for route in plan.routes)
+        if decision := self._size.observe(meter, running, queued, is_outage=is_outage):
             logger.info("Threads {} -> {}: {}.", before, decision.threads, decision.reason)
         self._threads.resize(self._size.threads)
