@@ -123,7 +123,7 @@ def test_threads_auto_grows_the_pool_for_a_handler_that_waits(scene):
     scene.write_app("@app.on_thread_start\ndef hello(): say(1)")
     supervisor = scene.start("--threads", "auto")
     supervisor.wait_for(lambda: len(scene.said()) >= 16, "threads are added")
-    assert "Threads 4 -> 8: records queue up" in supervisor.log()
+    assert "Threads 4 -> 16: records queue up" in supervisor.log()
     scene.assert_promises()
 
 
