@@ -114,14 +114,15 @@ def test_a_wrong_scale_changes_nothing(name, count, said):
     assert len(parent.fleet.wanted()) == 2
 
 
-@pytest.mark.parametrize(("paused", "workers"), [({}, 2), ({"orders": None}, 1)])
-def test_lag_adds_a_worker_unless_its_topic_is_paused(paused, workers):
-    parent = running(procs=Span(1, 2))
+@pytest.mark.parametrize(("paused", "behind", "workers"), [({}, 8, 4), ({}, 1, 2), ({"orders": None}, 8, 1)])
+def test_lag_adds_workers_for_the_partitions_that_are_behind_and_not_paused(paused, behind, workers):
+    parent = running(procs=Span(1, 4))
     autoscaler, report = Autoscaler(parent.fleet), parent.workers()[0].report
-    report.partitions, report.load = {"orders": [0, 1]}, 1
-    for _ in range(15):
+    report.partitions, report.load = {"orders": list(range(8))}, 1
+    lags = [Lag("orders", n, 0, 100_000 if n < behind else 10) for n in range(8)]
+    for _ in range(5):
         parent.run_for(2)
-        autoscaler.observe(Lags(parent.clock.now(), [Lag("orders", 0, 0, 100_000)]), Pauses("g", paused))
+        autoscaler.observe(Lags(parent.clock.now(), lags), Pauses("g", paused))
     assert len(parent.fleet.wanted()) == workers
 
 
