@@ -54,6 +54,8 @@ class Result:
     total_mb: float | None = None
     """Of all its processes but the parent and the monitor, with shared pages counted once."""
     restart_s: float | None = None
+    scaled_s: float | None = None
+    """From its start until each of four workers has handled a record."""
     handled: int = 0
     committed: int = 0
     faults: list = field(default_factory=list)
@@ -82,7 +84,7 @@ class Run:
                 result.memory_mb = max(peak_memory(each.pid) for each in self._processes()) / 1e6
             except (_Ended, AssertionError, threading.BrokenBarrierError) as error:
                 return Result(faults=[f"{error} Its log ends: {(self._folder / 'log').read_text()[-2000:]}"])
-        if data := workload.measures != "restart" and workload.data.records and workload.data:
+        if data := workload.measures not in ("restart", "scaling") and workload.data.records and workload.data:
             # There is no answer while a transaction that it left open has offsets.
             (committed,) = wait_until(self._committed, "its last transaction ends", 120)
             offsets = [committed.get((self._topic, number), 0) for number in range(data.partitions)]
@@ -166,6 +168,14 @@ class Run:
             time.sleep(1)
             pids |= {each["pid"] for each in self._workers()}
         result.restart_s = float(np.median(times))
+
+    def _scaling(self, result):
+        def at_work():
+            return sum(self._traces.count(int(each.stem)) > 0 for each in self._folder.glob("*.trace"))
+
+        began = time.monotonic()
+        self._wait(lambda: at_work() >= 4, "four workers handle records", 120)
+        result.scaled_s = time.monotonic() - began
 
     def _delay(self, result):
         data = self._workload.data

@@ -10,7 +10,7 @@ from pathlib import Path
 from rich.table import Table
 
 _FIGURES = ("rate", "share", "cpu_us", "p50_ms", "p99_ms", "idle_cpu", "memory_mb")
-_FIGURES += "owner_us", "fetched", "total_mb", "restart_s"
+_FIGURES += "owner_us", "fetched", "total_mb", "restart_s", "scaled_s"
 _COLUMNS = {
     "rate": [("records/s", "rate", "{:,.0f}"), ("share", "share", "{:.2f}"), ("CPU µs", "cpu_us", "{:,.2f}")],
     "delay": [("p50 ms", "p50_ms", "{:.2f}"), ("p99 ms", "p99_ms", "{:.2f}")],
@@ -18,6 +18,7 @@ _COLUMNS = {
     "lending": [("lent/s", "rate", "{:,.0f}"), ("owner's µs", "owner_us", "{:.1f}")],
     "fetched": [("times over", "fetched", "{:.2f}")],
     "restart": [("MB in all", "total_mb", "{:,.0f}"), ("restart s", "restart_s", "{:.3f}")],
+    "scaling": [("s to 4 workers", "scaled_s", "{:.1f}")],
 }
 _COLOURS = {"kafkasup": "#1f6feb", "baseline": "#9aa4af", "peer": "#d9822b"}
 

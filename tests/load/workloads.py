@@ -40,7 +40,7 @@ class Workload:
     is_timed_whole: bool = False
     """From its first record to its last, and not for `seconds`."""
     measures: str = "rate"
-    """Or delay, idle, lending, fetched or restart."""
+    """Or delay, idle, lending, fetched, restart or scaling."""
     peers: dict = field(default_factory=dict)
     """For `peers.for_workload`. Empty if they do not take part."""
     micros: float = 20
@@ -187,7 +187,7 @@ def further():
     """These take longer, and run only if they are named."""
     sizes = {"compute": (1, 2, 8), "wait": (64, 128, 256), "saturate": (16, 24, 32, 64)}
     titles = {"compute": "CPU-bound", "wait": "10 ms of I/O", "saturate": "a service that saturates at 24 callers"}
-    auto = replace(ours("auto, from its 27th second", threads="auto"), warm_up_s=27)
+    auto = replace(ours("auto, from its 10th second", threads="auto"), warm_up_s=10)
     small = Data(records=1_000_000)
     growths = {
         "1 million records, 10,000 keys, 8 partitions": small,
@@ -215,6 +215,9 @@ def further():
         ),
         *_fetched(),
         *_restarts(),
+        Workload(
+            *("scaling", "A backlog, 10 ms", "wait", [ours("--procs 1:4", "--procs", "1:4")], small), measures="scaling"
+        ),
         *(
             Workload(
                 *("auto", f"--threads auto: {titles[work]}", work),
