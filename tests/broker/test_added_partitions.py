@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.support.supervisor import JSON
 from tests.support.waiting import wait_until
 
 LATEST = "-X", "auto.offset.reset=latest"
@@ -48,8 +49,8 @@ def test_a_partition_that_is_added_to_a_running_group_loses_nothing(scene):
     topic = scene.topic(1)
     scene.kafka.produce(topic, into(0))
     scene.kafka.set_offsets(scene.group, {(topic, 0): 5})  # As another client would.
-    supervisor = scene.start(*LATEST, "--procs", 2, "--exactly-once")
-    supervisor.wait_for_log("Took over")
+    supervisor = scene.start(*LATEST, "--procs", 2, "--exactly-once", *JSON)
+    supervisor.wait_for_event("took_over")
     with scene.traffic():
         scene.kafka.add_partitions(topic, 3)
         scene.wait_finished(scene.produce(into(1, 2)))
@@ -69,4 +70,6 @@ def test_the_log_says_that_a_group_has_no_commit_and_where_it_starts(scene):
     scene.kafka.produce(topic, into(0, 1))
     scene.kafka.set_offsets(scene.group, {(topic, 0): 5})
     scene.kafka.delete_before(topic, 1, 3)
-    scene.start().wait_for_log(f"Group {scene.group} has no commit for these partitions, and starts at {topic}[1]@3.")
+    scene.start().wait_until_it_says(
+        f"Group {scene.group} has no commit for these partitions, and starts at {topic}[1]@3."
+    )

@@ -1,20 +1,13 @@
 """Signals, logging, standard streams, forks and patches belong to the app too. None of that may disable the worker."""
 
-import json
 import os
 import signal
 
 import pytest
 
 from tests.support.scene import keyed
-from tests.support.supervisor import kafkasup
+from tests.support.supervisor import JSON, kafkasup
 from tests.support.waiting import wait_until
-
-JSON = "--log-format", "json"
-
-
-def entries(supervisor):
-    return [json.loads(line) for line in supervisor.log().splitlines() if line.startswith("{")]
 
 
 @pytest.mark.long_unless(scheme=1)
@@ -104,7 +97,7 @@ def test_signals_that_the_app_takes_or_blocks_still_steer_the_worker(scene):
     scene.assert_promises(poison=[hung])
     assert supervisor.stop() == 0
     assert scene.said() == [["stopped"]] * 2
-    assert "The app's handler for SIGTERM will not be called" in supervisor.log()
+    assert supervisor.says("The app's handler for SIGTERM will not be called")
 
 
 @pytest.mark.long
@@ -117,7 +110,7 @@ def test_gevent_is_refused_by_name(scene, place):
     )
     supervisor = scene.start()
     assert supervisor.wait() == 78
-    assert "has let gevent replace Python's threads" in supervisor.log()
+    assert supervisor.says("has let gevent replace Python's threads")
     if place == "import":
         arguments = "check", "-b", scene.kafka.broker.address, "-g", scene.group, "-t", topic
         done = kafkasup(*arguments, cwd=scene.folder, env={"RECORDER": str(scene.folder)})
@@ -177,9 +170,9 @@ def test_the_apps_logging_works_as_it_is_set_up_and_ours_stays_as_it_is(scene, n
     scene.wait_finished()
     assert supervisor.stop() == 0
     said = ["in detail", "by logging", "by loguru"]
-    assert len(entries(supervisor)) == len(supervisor.log().splitlines())
-    assert [each["message"] for each in entries(supervisor) if each["message"] in said] == in_ours
-    (failure,) = [each for each in entries(supervisor) if "handle raised ValueError on" in each["message"]]
+    assert len(supervisor.entries()) == len(supervisor.log().splitlines())
+    assert [each["message"] for each in supervisor.entries() if each["message"] in said] == in_ours
+    (failure,) = supervisor.events("attempt_failed", error="ValueError", naming="handle")
     assert "ValueError: told to fail" in failure["detail"]
     (own := scene.folder / "app.log").touch()
     assert [text for text in said if text in own.read_text()] == in_its_file
@@ -241,11 +234,11 @@ def test_sentry_hears_what_the_app_logs_while_other_records_fail(scene):
         recording_app.obey = obey
     """)
     sent = scene.produce([{"value": {"fail": 1 - n % 2}, "partition": 0} for n in range(200)])
-    supervisor = scene.start("--threads", 8)
+    supervisor = scene.start("--threads", 8, *JSON)
     scene.assert_promises()
     assert supervisor.stop() == 0
     assert scene.said() == [["odd"]] * len(sent[1::2])
-    assert "did not end" not in supervisor.log()
+    assert supervisor.events("cut_off") == []
 
 
 def test_what_a_handler_printed_for_a_committed_record_survives_a_kill(scene):
@@ -265,7 +258,7 @@ def test_a_breakpoint_that_was_left_in_costs_no_record(scene):
     supervisor = scene.start()
     scene.wait_no_lag()
     assert scene.said() == [[0], [1], [2]]
-    assert supervisor.log().count("Passing over the breakpoint() at ") == 1
+    assert supervisor.says("Passing over the breakpoint() at ") == 1
 
 
 @pytest.mark.long
@@ -274,14 +267,14 @@ def test_an_async_call_that_outlasts_a_drain_is_cancelled_and_costs_no_process(s
     scene.write_app("app = App()\napp.handler()(handle_async)\napp.on_process_stop(lambda: say('stopped'))")
     scene.produce([{"partition": n, "value": {"until": "go"}} for n in range(2)])
     flags = "--drain-timeout", 0.5, "--attempts", 1
-    first = scene.start(*flags)
+    first = scene.start(*flags, *JSON)
     wait_until(lambda: len(scene.history.runs()) == 2, "both are in their handler")
     pids, second = first.pids(), scene.start(*flags, host="b")
     wait_until(lambda: len(scene.history.runs()) == 3, "one has moved")
     assert first.pids() == pids
     assert first.stop() == 0
     assert scene.said() == [["stopped"]]
-    assert "A thread cannot be killed" not in first.log()
+    assert {each["level"] for each in first.events("cut_off")} == {"WARNING"}, "no process had to end"
     second.wait_for(lambda: len(scene.history.runs()) >= 4, "the other has moved")
     scene.open_gate("go")
     scene.assert_promises()

@@ -73,4 +73,4 @@ def test_scheme_1_refuses_it_with_the_reason(scene):
     scene.write_app(with_async(5))
     supervisor = scene.start("--scheme", 1)
     assert supervisor.wait() == 78
-    assert "handle_async is async, which needs the pool scheme" in supervisor.log()
+    assert supervisor.says("handle_async is async, which needs the pool scheme")

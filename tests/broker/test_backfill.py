@@ -13,7 +13,7 @@ import pytest
 from tests.support import promises
 from tests.support.kafka import unique
 from tests.support.scene import keyed
-from tests.support.supervisor import KAFKASUP, clean_environ
+from tests.support.supervisor import JSON, KAFKASUP, clean_environ
 from tests.support.terminal import Terminal
 from tests.support.waiting import wait_until
 
@@ -176,7 +176,7 @@ def test_a_store_keeps_its_live_owner(scene, store, booked):
         db.execute("CREATE TABLE booked (n)")
         scene.produce(keyed(4, 4))
         scene.kafka.set_offsets(scene.group, {(topic, 0): 3})
-        live = scene.start()
+        live = scene.start(*JSON)
         scene.wait_no_lag()
         if "Offset" in store:
             refused = backfill(scene, "--from", "earliest")
@@ -185,7 +185,7 @@ def test_a_store_keeps_its_live_owner(scene, store, booked):
         scene.produce(keyed(1, 1))
         scene.wait_no_lag()
         assert sorted(n for (n,) in db.execute("SELECT n FROM booked")) == booked
-    assert "another owner" not in live.log()
+    assert live.events("reclaiming") == []
 
 
 @pytest.mark.long

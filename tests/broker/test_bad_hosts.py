@@ -110,7 +110,7 @@ def test_a_supervisor_whose_deleted_directory_another_has_taken_stops(scene):
     second.wait_for(second.workers, "it answers")
     first.process.send_signal(signal.SIGCONT)
     assert first.wait() == 78
-    assert "another supervisor has started in it" in first.log()
+    assert first.says("another supervisor has started in it")
     scene.produce(keyed(5, 5))
     scene.assert_promises()
     assert second.status()["pid"] == second.process.pid

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from tests.support import promises
-from tests.support.supervisor import peak_memory
+from tests.support.supervisor import JSON, peak_memory
 
 LIMIT = 300 * 10**6
 
@@ -97,7 +97,7 @@ def test_a_quick_handler_gets_larger_fetches_with_no_rebalance_and_nothing_run_t
     """At first each fetch brings one record."""
     topic, producer = scene.topic(2), scene.kafka.producer(**{"batch.num.messages": 1})
     scene.produced = scene.kafka.produce(topic, ({"value": b"x" + os.urandom(10_000)} for _ in range(3000)), producer)
-    supervisor = scene.start("--scheme", scheme, "--threads", 1, "--buffer-bytes", "16MB")
+    supervisor = scene.start("--scheme", scheme, "--threads", 1, "--buffer-bytes", "16MB", *JSON)
     scene.assert_promises()
-    assert supervisor.log().count("larger fetches") == 1
-    assert "Handing over" not in supervisor.log()
+    assert len(supervisor.events("rejoining")) == 1
+    assert supervisor.events("handing_over") == []

@@ -1,7 +1,6 @@
 """The cluster changes under a group: brokers freeze, topics get ids and partitions, transactions stay open."""
 
 import json
-import re
 import signal
 import sqlite3
 import time
@@ -10,6 +9,7 @@ from contextlib import closing
 import pytest
 
 from tests.support.scene import keyed
+from tests.support.supervisor import JSON
 from tests.support.waiting import wait_until
 
 WITHOUT_TOPIC_IDS = """
@@ -40,19 +40,19 @@ def test_a_topic_that_gets_an_id_is_the_same_topic(scene, when):
         with closing(sqlite3.connect(scene.folder / "store.db", timeout=20)) as db:
             return db.execute("SELECT topic_id FROM kafkasup_partitions").fetchone()[0] & 0xFFFFFFFF
 
-    supervisor = scene.start("--commit-interval", 3600)
+    supervisor = scene.start("--commit-interval", 3600, *JSON)
     scene.wait_finished(scene.produce(keyed(20, 5)))
     assert stored_id() == 0
     if when == "killed":
         supervisor.kill()
     scene.open_gate("upgraded")
     if when == "killed":
-        supervisor = scene.start("--commit-interval", 3600)
+        supervisor = scene.start("--commit-interval", 3600, *JSON)
     wait_until(stored_id, "the store has the id")
     scene.wait_finished(scene.produce(keyed(20, 5)))
     assert supervisor.stop() == 0
     scene.assert_promises(run_again=when == "killed")
-    assert "made again" not in supervisor.log()
+    assert supervisor.events("reset") == []
 
 
 @pytest.mark.long
@@ -74,7 +74,7 @@ def test_a_partition_that_the_groups_leader_does_not_watch_gets_an_owner(scene):
     scene.kafka.add_partitions(theirs, 2)
     scene.produce([{"partition": 1}] * 5, theirs)
     scene.assert_promises()
-    assert f"No owner reads {theirs}[1]" in supervisor.log()
+    assert supervisor.says(f"No owner reads {theirs}[1]")
     supervisor.wait_for(lambda: not supervisor.problems(), "the report is withdrawn")
 
 
@@ -129,7 +129,7 @@ def test_a_frozen_broker_is_named_and_holds_up_no_hand_over(cluster_scene):
     """Each broker in turn, since a client sticks to one of them by chance."""
     scene, kafka = cluster_scene, cluster_scene.kafka
     topic = scene.topic(6, replication=3)
-    supervisor = scene.start("--procs", 2)
+    supervisor = scene.start("--procs", 2, *JSON)
     supervisor.wait_running()
     for broker in (1, 2, 3):
         kafka.wait_in_sync(topic)
@@ -148,7 +148,7 @@ def test_a_frozen_broker_is_named_and_holds_up_no_hand_over(cluster_scene):
             print(f"Broker {broker}: all flow after {time.monotonic() - began:.1f} s")
             supervisor.wait_for(lambda: f"Broker {broker} at 127" in supervisor.problems(), "it is named")  # noqa: B023
     scene.assert_promises()
-    assert "Cannot reach Kafka" not in supervisor.log()
+    assert supervisor.events("unreachable") == []
 
 
 def test_partitions_that_stay_go_on_while_a_rebalance_waits_for_a_slow_call(scene):
@@ -156,10 +156,11 @@ def test_partitions_that_stay_go_on_while_a_rebalance_waits_for_a_slow_call(scen
     slow = scene.produce([{"key": "slow", "partition": n, "value": {"wait": "go"}} for n in range(2)])
     # More than the scheduler takes at once, so most of them wait in the backlog.
     rest = scene.produce([{"partition": n % 2, "value": {"wait": "flow"}} for n in range(10_000)])
-    supervisor = scene.start("--threads", 8, "--http", "127.0.0.1:0")
+    supervisor = scene.start("--threads", 8, "--http", "127.0.0.1:0", *JSON)
     supervisor.wait_for(lambda: supervisor.metric("kafkasup_queued_records") == len(scene.produced), "all are fetched")
     supervisor.process.send_signal(signal.SIGTTIN)
-    moving = int(supervisor.wait_for(lambda: re.search(r"Handing over \S+\[(\d)]", supervisor.log()), "a revoke")[1])
+    supervisor.wait_for_event("handing_over")
+    (moving,) = (n for n in range(2) if supervisor.events("handing_over", naming=f"{scene.topics[0]}[{n}]"))
     scene.open_gate("flow")
     scene.wait_finished([record for record in rest if record[1] != moving], timeout_s=25)
     assert not scene.history.finished() & set(slow)

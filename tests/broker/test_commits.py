@@ -6,6 +6,7 @@ from confluent_kafka import Consumer, TopicPartition
 from kafkasup.worker.core.metadata import Commit, encode
 from kafkasup.worker.core.progress import Progress
 from tests.support.scene import KEEP_TRYING, keyed
+from tests.support.supervisor import JSON
 from tests.support.waiting import wait_until
 
 
@@ -81,7 +82,7 @@ def test_intake_waits_until_the_finished_offsets_fit_and_other_partitions_flow(s
     # One held record in every 16 is the costliest pattern that the metadata can meet.
     held = {"key": "held", "value": {"fail_until": "up"}, "partition": 0}
     crowded = scene.produce([held if n % 16 == 0 else {"value": b"", "partition": 0} for n in range(20_000)])
-    first = scene.start(*KEEP_TRYING)
+    first = scene.start(*KEEP_TRYING, *JSON)
     wait_until(
         lambda: (last := scene.kafka.last_commit(scene.group, topic)) and len(last.progress.holes) > 850,
         "the metadata fills up",
@@ -90,7 +91,7 @@ def test_intake_waits_until_the_finished_offsets_fit_and_other_partitions_flow(s
     assert first.stop() == 0
     assert 12_000 < len(scene.history.finished() & set(crowded)) < 15_000
     assert scene.committed() == {(topic, 0): 0, (topic, 1): 100}
-    assert "commit failed" not in first.log() and "commits now leave out" not in first.log()
+    assert first.events("commit_failed") == []
     scene.open_gate("up")
     scene.start(host="b")
     scene.assert_promises()

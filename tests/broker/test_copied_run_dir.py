@@ -23,7 +23,7 @@ def test_a_copy_joins_beside_the_host_that_it_came_from(scene):
     scene.produce(keyed(20, 5))
     scene.assert_promises()
     assert len({each.group_instance_id for each in scene.kafka.members(scene.group)}) == 2
-    assert "Was the run directory copied" not in first.log()
+    assert first.never_says("Was the run directory copied")
 
 
 def prefix_at_a_start(path):

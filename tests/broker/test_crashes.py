@@ -10,6 +10,7 @@ from confluent_kafka.admin import NewPartitions
 
 from tests.support import promises
 from tests.support.scene import keyed
+from tests.support.supervisor import JSON
 from tests.support.waiting import wait_until
 
 NO_COMMITS = "--commit-interval", 600
@@ -18,7 +19,7 @@ NO_COMMITS = "--commit-interval", 600
 @pytest.mark.long_unless(scheme=2)
 def test_kills_at_random_moments_run_again_only_what_was_in_a_handler(scene, scheme):
     scene.topic(4)
-    supervisor = scene.start("--scheme", scheme, "--threads", 2, "-X", "session.timeout.ms=300000")
+    supervisor = scene.start("--scheme", scheme, "--threads", 2, "-X", "session.timeout.ms=300000", *JSON)
     wait_until(lambda: len(supervisor.partitions()) == 4 and scene.committed(), "it has settled")
     draw = random.Random(scheme)
     for number in [signal.SIGKILL, signal.SIGSEGV] * 4:
@@ -30,7 +31,7 @@ def test_kills_at_random_moments_run_again_only_what_was_in_a_handler(scene, sch
         os.kill(pid, number)
         wait_until(lambda: supervisor.workers()[0]["pid"] not in (pid, None), "a replacement")  # noqa: B023
     scene.assert_promises(run_again=8 * 2)
-    assert "Handing over" not in supervisor.log().partition("ended with")[2]
+    assert supervisor.events("handing_over", after="worker_ended") == []
 
 
 def finish_fifty_and_die_uncommitted(scene):
@@ -103,7 +104,7 @@ def test_a_replacement_that_must_rejoin_commits_its_journals_first(scene):
     os.kill(frozen := other.workers()[0]["pid"], signal.SIGSTOP)
     scene.kafka.admin.create_partitions([NewPartitions(topic, 3)])[topic].result()
     wait_until(lambda: scene.kafka.try_ends(topic, 3), "the partition exists")
-    scene.start(*NO_COMMITS).wait_for_log("no owner")
+    scene.start(*NO_COMMITS, *JSON).wait_for_event("rejoining")
     wait_until(lambda: scene.committed()[topic, number] == 50, "the journal is committed", 20)
     os.kill(frozen, signal.SIGCONT)
 

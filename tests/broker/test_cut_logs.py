@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.cut_log import cut_logs
 from tests.support.scene import KEEP_TRYING
+from tests.support.supervisor import JSON
 from tests.support.waiting import wait_until
 
 CUT, END, NEW = 90, 100, 50
@@ -50,8 +51,8 @@ def assert_each_ran_once(scene, topic, old=range(END)):
 
 def assert_reported(supervisor, *topics):
     for topic in topics:
-        supervisor.wait_for_log(f"Reset {topic}[0] to offset")
-    assert supervisor.log().count(f"has cut its log back to offset {CUT}") == len(topics)
+        supervisor.wait_for_event("reset", naming=f"{topic}[0]")
+    assert supervisor.says(f"has cut its log back to offset {CUT}") == len(topics)
     supervisor.wait_for(lambda: supervisor.workers()[0]["resets"] == len(topics), "each is counted")
 
 
@@ -79,7 +80,7 @@ def test_a_stopped_group_goes_back_to_the_cut(scene):
     for topic in (regrown, with_holes):
         regrow(scene, topic)
     scene.open_gate("up")
-    second = scene.start(host="b")
+    second = scene.start(*JSON, host="b")
     assert_reported(second, regrown, short, with_holes)
     regrow(scene, short)
     assert_each_ran_once(scene, regrown)
@@ -118,7 +119,7 @@ def test_a_journal_and_a_store_that_are_ahead_of_the_commit_are_void_past_the_cu
     cut_logs(scene.kafka, dict.fromkeys((plain, stored), CUT))
     for topic in (plain, stored):
         regrow(scene, topic)
-    assert_reported(scene.start(topics=[plain]), plain, stored)
+    assert_reported(scene.start(*JSON, topics=[plain]), plain, stored)
     assert_each_ran_once(scene, plain)
     scene.wait_no_lag()
     assert effects() == sorted([*(f"old-{n}" for n in range(END)), *(f"new-{n}" for n in range(NEW))])
@@ -135,7 +136,7 @@ def test_a_running_worker_goes_back_to_the_cut(scene):
     assert first.stop() == 0
     scene.kafka.produce(full, [{"key": f"old-{n}", "value": {}} for n in range(CUT)])
     # It must still be a member when it thaws, however long the broker takes to restart.
-    second = scene.start(*KEEP_TRYING, "--buffer-records", 30, "-Xsession.timeout.ms=300000")
+    second = scene.start(*KEEP_TRYING, "--buffer-records", 30, "-Xsession.timeout.ms=300000", *JSON)
     wait_until(lambda: len(ended(scene, full, b"old")) == CUT, "the third is read up to the cut")
     held = scene.kafka.produce(full, [{"key": f"old-{n}", "value": {"fail_until": "up"}} for n in range(100)])
     scene.wait_started(held[0])
@@ -157,7 +158,7 @@ def test_a_new_leader_with_the_whole_log_is_no_reset(scene):
     """The partition ends in a transaction's marker, which the second leader wrote."""
     topic = scene.topic(1)
     scene.produce([{"key": "old", "value": {}}] * 10)
-    supervisor = scene.start()
+    supervisor = scene.start(*JSON)
     scene.wait_no_lag()
     cut_logs(scene.kafka, {})
     producer = scene.kafka.producer(**{"transactional.id": scene.group})
@@ -169,4 +170,4 @@ def test_a_new_leader_with_the_whole_log_is_no_reset(scene):
     os.kill(supervisor.pids()[0], signal.SIGKILL)
     scene.produce([{"key": "new", "value": {}}] * 10)
     scene.assert_promises()
-    assert "Reset" not in supervisor.log()
+    assert supervisor.events("reset") == []

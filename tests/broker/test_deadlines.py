@@ -1,10 +1,12 @@
 """All of the app's code has a deadline, and an operator hears of calls that a drain cuts off."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
 from tests.support.scene import keyed
+from tests.support.supervisor import JSON
 from tests.support.waiting import wait_until
 
 HTTP = "--http", "127.0.0.1:0"
@@ -33,7 +35,7 @@ def connect(): hang_once("process")
     supervisor = scene.start("--reload-timeout", 3, *HTTP)
     supervisor.wait_for(lambda: "the start hook connect did not end" in supervisor.get("/healthz")[1], "health fails")
     scene.assert_promises()
-    assert "the import of the app did not end within 3 s" in supervisor.log()
+    assert supervisor.says("the import of the app did not end within 3 s")
     assert all(f"in {name}\n" in supervisor.log() for name in ("load", "connect"))
     assert "ended with a timeout in the start hook connect" in scene.succeed("status")
     supervisor.wait_for(lambda: supervisor.get("/healthz")[0] == 200, "health is back")
@@ -44,8 +46,9 @@ def test_one_thread_whose_start_hook_hangs_is_not_left_out_in_silence(scene, sch
     scene.topic(2)
     scene.write_app(HANG_ONCE + '@app.on_thread_start\ndef connect(): hang_once("thread")')
     scene.produce(keyed(20, 20))
-    supervisor = scene.start("--scheme", scheme, "--threads", 2, "--reload-timeout", 3)
-    supervisor.wait_for_log("ended with a timeout in the start hook connect")
+    supervisor = scene.start("--scheme", scheme, "--threads", 2, "--reload-timeout", 3, *JSON)
+    supervisor.wait_for_event("worker_ended", cause="timeout", naming="connect")
+    assert supervisor.events("cut_off", naming="connect")
     scene.assert_promises()
 
 
@@ -88,8 +91,9 @@ if os.environ["HANGS"] == "claim":
         )
         seek.result()
     for name, supervisor in supervisors.items():
-        supervisor.wait_for_log("ended with a timeout in")
-        assert f"{name} did not end within {13 if supervisor is slow else 10} s" in supervisor.log()
+        supervisor.wait_for(partial(supervisor.metric, "kafkasup_restarts_total", cause="timeout"), "it is replaced")
+        assert name in supervisor.workers()[0]["last_exit"]
+        assert supervisor.says(f"{name} did not end within {13 if supervisor is slow else 10} s")
         assert f"in {name}\n" in supervisor.log()
         scene.produce(keyed(5, 5), topics[name])
     scene.wait_finished()
@@ -103,7 +107,7 @@ def test_a_reload_warns_of_long_calls_and_says_how_many_it_cut_off(scene, handle
     scene.produce(keyed(3, 3, **{"wait" if handler == "handle" else "until": "go"}))
     supervisor = scene.start("--drain-timeout", 0.5, "--attempts", 1)
     wait_until(lambda: len(scene.history.runs()) == 3, "all are in their handler")
-    supervisor.wait_for_log("has taken longer than drain_timeout, 0.5 s")
+    supervisor.wait_until_it_says("has taken longer than drain_timeout, 0.5 s")
     done = scene.command("reload")
     assert (done.returncode, "has taken longer than drain_timeout" in done.stderr) == (0, True)
     assert "Reloaded, but 3 calls were still running after drain_timeout" in done.stdout

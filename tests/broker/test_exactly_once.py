@@ -136,7 +136,7 @@ def test_a_login_that_may_not_run_transactions_is_named_by_check_and_by_start(sc
     assert "may not use the transactional id" in refused.stdout
     supervisor = pipeline.start(*scene.kafka.login_flags())
     assert supervisor.wait() == 78
-    assert "may not use the transactional id" in supervisor.log()
+    assert supervisor.says("may not use the transactional id")
     scene.kafka.allow_transactions(scene.group)
     assert "can run transactions" in scene.succeed("check", *flags)
 

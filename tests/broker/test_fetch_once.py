@@ -5,6 +5,7 @@ import os
 import pytest
 
 from tests.support.scene import KEEP_TRYING, keyed
+from tests.support.supervisor import JSON
 
 SMALL = "--buffer-bytes", "16MB"
 
@@ -23,11 +24,11 @@ def test_a_backlog_is_fetched_once(scene, scheme):
     scene.produce(backlog(12_000, sleep=0.0003 * scheme**2))
     before = scene.kafka.broker.written_bytes
     # Larger fetches would take a new consumer, which drops what the last one had queued.
-    supervisor = scene.start("--scheme", scheme, "--threads", scheme**2, *SMALL, "-Xfetch.max.bytes=200000")
+    supervisor = scene.start("--scheme", scheme, "--threads", scheme**2, *SMALL, "-Xfetch.max.bytes=200000", *JSON)
     scene.wait_finished()
     assert 1 < (scene.kafka.broker.written_bytes - before) / (12_000 * 2030) < 1.3
     scene.assert_promises()
-    assert "Lost" not in supervisor.log()
+    assert supervisor.events("lost") == []
 
 
 @pytest.mark.long_unless(scheme=2)
@@ -56,6 +57,6 @@ def test_a_consumer_that_holds_back_still_polls(scene):
     scene.topic(1)
     scene.produce([{"key": "first", "value": {"sleep": 8}}, *keyed(3000, 1)])
     limits = "-Xmax.poll.interval.ms=6000", "-Xsession.timeout.ms=6000", "--buffer-records", 100
-    supervisor = scene.start("--order", "partition", *limits)
+    supervisor = scene.start("--order", "partition", *limits, *JSON)
     scene.assert_promises("partition")
-    assert "Lost" not in supervisor.log()
+    assert supervisor.events("lost") == []

@@ -47,7 +47,7 @@ def test_with_sticky_those_who_stay_keep_what_they_had(scene):
     assert hosts[2].stop() == 0
     hosts[0].wait_for(lambda: list(map(len, shares(scene, hosts[:2]))) == [4, 4], "the two have all")
     assert all(had < has for had, has in zip(before, shares(scene, hosts[:2]), strict=True))
-    assert "StickyAssignor becomes cooperative-sticky" in hosts[0].log()
+    assert hosts[0].says("StickyAssignor becomes cooperative-sticky")
 
 
 @pytest.mark.long_unless(scheme=2)
@@ -72,7 +72,7 @@ def test_a_new_group_can_start_some_time_ago(scene):
     supervisor = scene.start("-X", "auto.offset.reset=by_duration:PT1H")
     scene.assert_promises()
     assert len(scene.history.runs()) == 5
-    assert supervisor.log().count("10 offsets skipped") == 2
+    assert supervisor.says("10 offsets skipped") == 2
 
 
 def test_read_uncommitted_sees_aborted_records(scene):

@@ -8,7 +8,7 @@ from confluent_kafka.admin import NewPartitions
 
 from tests.support import promises
 from tests.support.scene import KEEP_TRYING, keyed
-from tests.support.supervisor import is_alive
+from tests.support.supervisor import JSON, is_alive
 from tests.support.waiting import wait_until
 
 SHORT_SESSION = "-X", "session.timeout.ms=3000"
@@ -25,21 +25,21 @@ def test_joins_and_leaves_under_load_run_nothing_twice(scene, scheme, assignor):
     flags = "--scheme", scheme, "--threads", 2, "-X", f"partition.assignment.strategy={assignor}"
     flags += ("--fetchers", 2) if scheme == 2 else ()
     scene.produce([{"key": f"k{n % 60}", "value": {"sleep": 0.005, "fail": int(n % 50 == 0)}} for n in range(5000)])
-    first = scene.start(*flags)
+    first = scene.start(*flags, *JSON)
     scene.wait_started(scene.produced[0])
-    second = scene.start(*flags, host="b")
+    second = scene.start(*flags, *JSON, host="b")
     wait_owning(second, 4)
     second_pid = second.workers()[0]["pid"]
     wait_until(lambda: any(run.pid == second_pid for run in scene.history.runs()), "the second works")
     assert first.stop() == 0
     wait_owning(second, 8)
     scene.produce(keyed(1000, 60, sleep=0.005))
-    third = scene.start(*flags, host="c")
+    third = scene.start(*flags, *JSON, host="c")
     wait_owning(third, 4)
     assert second.stop() == 0
     scene.assert_promises()
     # Two hosts with one name, and nobody was fenced.
-    assert all("ERROR" not in each.log() for each in scene.supervisors)
+    assert [each.entries(level="ERROR") for each in scene.supervisors] == [[]] * 3
 
 
 def test_a_revoke_drops_what_is_queued_and_waits_for_what_runs(scene):
@@ -48,10 +48,10 @@ def test_a_revoke_drops_what_is_queued_and_waits_for_what_runs(scene):
         retrying = {"key": "b", "value": {"fail_until": "go"}}
         records = [{"key": "a", "value": {"wait": "go"}}, retrying, *[{"key": "a", "value": b""}] * 20]
         scene.produce([record | {"partition": partition} for record in records])
-    first = scene.start(*KEEP_TRYING)
+    first = scene.start(*KEEP_TRYING, *JSON)
     first_pid = scene.wait_started(scene.produced[0]).pid
     second = scene.start(host="b")
-    first.wait_for_log("Handing over")
+    first.wait_for_event("handing_over")
     assert second.partitions() == []
     scene.open_gate("go")
     scene.assert_promises()
@@ -83,7 +83,7 @@ def test_nothing_is_committed_after_a_loss(scene, scheme):
     topic = scene.topic(1)
     sent = scene.produce([{"key": "a", "value": {"wait": "go"}}, {"key": "a", "value": b""}])
     flags = "--scheme", scheme, "--threads", 1, *SHORT_SESSION
-    first = scene.start(*flags)
+    first = scene.start(*flags, *JSON)
     frozen = scene.wait_started(sent[0]).pid
     os.kill(frozen, signal.SIGSTOP)
     scene.open_gate("go")
@@ -91,7 +91,7 @@ def test_nothing_is_committed_after_a_loss(scene, scheme):
     scene.produce(keyed(50, 5))
     scene.wait_no_lag()
     os.kill(frozen, signal.SIGCONT)
-    first.wait_for_log(f"Lost {topic}[0]")
+    first.wait_for_event("lost", naming=f"{topic}[0]")
     scene.committed()
     assert second.stop() == 0
     scene.wait_finished(scene.produce(keyed(50, 5)))
@@ -105,12 +105,12 @@ def test_nothing_is_committed_after_a_loss(scene, scheme):
 def test_a_lost_partition_that_comes_straight_back_waits_for_its_handler(scene):
     topic = scene.topic(1)
     sent = scene.produce([{"key": "a", "value": {"wait": "go"}}, *[{"key": "a", "value": b""}] * 5])
-    supervisor = scene.start(*SHORT_SESSION)
+    supervisor = scene.start(*SHORT_SESSION, *JSON)
     pid = scene.wait_started(sent[0]).pid
     os.kill(pid, signal.SIGSTOP)
     wait_until(lambda: not scene.kafka.members(scene.group), "its session expires")
     os.kill(pid, signal.SIGCONT)
-    supervisor.wait_for_log(f"Lost {topic}[0]")
+    supervisor.wait_for_event("lost", naming=f"{topic}[0]")
     scene.open_gate("go")
     scene.assert_promises()
 
@@ -119,14 +119,14 @@ def test_a_revoke_that_misses_its_deadline_commits_what_finished_and_ends_the_pr
     scene.topic(2)
     stuck = scene.produce([{"key": "stuck", "value": {"wait": "go"}, "partition": n} for n in (0, 1)])
     others = scene.produce(keyed(100, 10))
-    first = scene.start("--drain-timeout", 1, "--commit-interval", 600)
+    first = scene.start("--drain-timeout", 1, "--commit-interval", 600, *JSON)
     scene.wait_finished(others)
     pid = scene.runs_of(stuck[0])[0].pid
     second = scene.start(host="b")
     second_pid = second.wait_running()[0]["pid"]
     wait_until(lambda: any(run.pid == second_pid for run in scene.history.runs()), "the hand-over")
     assert not is_alive(pid)
-    assert "did not end within drain_timeout" in first.log()
+    assert first.events("cut_off", level="ERROR", pid=pid)
     scene.open_gate("go")
     scene.wait_finished()
     assert first.stop() == 0
@@ -153,18 +153,20 @@ def test_a_stop_lets_running_handlers_finish_and_starts_no_more(scene, scheme):
 def test_slow_handlers_and_a_full_queue_cost_no_membership_in_scheme_2(scene):
     scene.topic(2)
     scene.produce(keyed(2, 2, sleep=8) + keyed(200, 2))
-    supervisor = scene.start("--threads", 2, "--buffer-records", 10, "-X", "max.poll.interval.ms=3000")
+    supervisor = scene.start("--threads", 2, "--buffer-records", 10, "-X", "max.poll.interval.ms=3000", *JSON)
     scene.assert_promises()
-    assert supervisor.log().count("Took over") == 1
+    assert len(supervisor.events("took_over")) == 1
 
 
 @pytest.mark.long
 def test_a_long_back_off_costs_no_membership_in_scheme_1(scene):
     scene.topic(1)
     scene.produce(keyed(1, 1, fail=1) + keyed(20, 1))
-    supervisor = scene.start("--scheme", 1, "--threads", 1, "--retry-backoff", 8, "-X", "max.poll.interval.ms=3000")
+    supervisor = scene.start(
+        "--scheme", 1, "--threads", 1, "--retry-backoff", 8, "-X", "max.poll.interval.ms=3000", *JSON
+    )
     scene.assert_promises()
-    assert supervisor.log().count("Took over") == 1
+    assert len(supervisor.events("took_over")) == 1
 
 
 @pytest.mark.long_unless(change="fewer workers")
@@ -214,7 +216,7 @@ def test_a_consumer_that_hangs_in_the_client_costs_its_process(scene):
     """)
     scene.produce(keyed(5, 5))
     supervisor = scene.start("--drain-timeout", 0, "-X", "max.poll.interval.ms=1000")
-    supervisor.wait_for_log("stuck in the client")
+    supervisor.wait_until_it_says("stuck in the client")
     scene.assert_promises()
 
 
@@ -223,12 +225,13 @@ def test_a_consumer_that_hangs_in_the_client_costs_its_process(scene):
 def test_a_broker_restart_restarts_nothing_and_repeats_nothing(scene, scheme):
     scene.topic(4)
     scene.produce(keyed(1500, 40, sleep=0.01))
-    supervisor = scene.start("--scheme", scheme, "--threads", 2, *SHORT_SESSION)
+    supervisor = scene.start("--scheme", scheme, "--threads", 2, *SHORT_SESSION, *JSON)
     scene.wait_started(scene.produced[0])
     scene.kafka.broker.stop()
     try:
         supervisor.wait_for(lambda: "Cannot reach Kafka" in supervisor.problems(), "a report")
-        supervisor.wait_for_log("Lost ")
+        supervisor.wait_for_event("unreachable")
+        supervisor.wait_for_event("lost")
     finally:
         scene.kafka.broker.start()
     scene.assert_promises()

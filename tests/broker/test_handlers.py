@@ -226,14 +226,14 @@ def test_a_coroutine_or_generator_is_never_taken_for_finished(scene, scheme):
     wait_until(lambda: min(Counter(run.offset for run in scene.history.runs())[n] for n in (0, 1)) > 1, "retries")
     assert supervisor.stop() == 0
     assert scene.committed() == {(topic, 0): 0}
-    assert "returned a coroutine" in supervisor.log()
+    assert supervisor.says("returned a coroutine")
 
 
 def test_more_consumers_than_partitions_is_said_once(scene):
     scene.topic(3)
     supervisor = scene.start("--scheme", 1, "--procs", 2, "--threads", 4)
-    supervisor.wait_for_log("more consumers (8) than partitions (3), so at least 5 will be idle")
+    supervisor.wait_until_it_says("more consumers (8) than partitions (3), so at least 5 will be idle")
     supervisor.wait_running()
     assert supervisor.stop() == 0
-    assert supervisor.log().count("more consumers") == 1
+    assert supervisor.says("more consumers") == 1
     assert scene.kafka.members(scene.group) == []

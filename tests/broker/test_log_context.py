@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from tests.support.supervisor import JSON
+
 APP = """
     import logging
     from loguru import logger
@@ -58,7 +60,7 @@ def test_as_text(scene):
 
 
 def test_as_json(scene):
-    (plain, batch, _), log = logged(scene, "--log-format", "json")
+    (plain, batch, _), log = logged(scene, *JSON)
     last = {each["message"]: each for each in map(json.loads, log.splitlines())}
     assert {"topic": plain, "partition": 0, "offset": 1, "order": 7}.items() <= last["by loguru plain"].items()
     wanted = {"topic": "mine", "record_topic": batch, "offset": 0, "last_offset": 1, "order": "A 1"}

@@ -115,7 +115,7 @@ def test_the_apps_oauth_token_serves_every_client(scene, oauth_flags):
 def test_oauth_with_no_token_function_is_refused(scene, oauth_flags):
     supervisor = start(scene, oauth_flags)
     assert supervisor.wait() == 78
-    assert "has no @app.oauth_token function" in supervisor.log()
+    assert supervisor.says("has no @app.oauth_token function")
 
 
 def unsigned_token(lifetime_s=600):
@@ -215,7 +215,7 @@ def test_a_token_that_the_broker_turns_down_is_a_wrong_login(scene, oauth_flags)
     scene.write_app(f"app.oauth_token(lambda: ({unsigned_token(-600)!r}, time.time() + 600))")
     supervisor = start(scene, oauth_flags)
     assert supervisor.wait() == 78
-    assert "Check the token's issuer" in supervisor.log()
+    assert supervisor.says("Check the token's issuer")
 
 
 @pytest.mark.parametrize(

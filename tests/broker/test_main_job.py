@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from tests.support.scene import keyed
-from tests.support.supervisor import kafkasup
+from tests.support.supervisor import JSON, kafkasup
 
 
 @pytest.mark.long
@@ -18,7 +18,7 @@ def test_eight_pinned_workers_consume_32_partitions(scene, scheme):
     (scene.folder / "kafkasup.toml").write_text(config + f"scheme = {scheme}\n")
     # Work is under way while the members join, so this also covers the rebalances of a cold start.
     scene.produce(keyed(8000, 500, sleep=0.002))
-    supervisor = scene.start_with(["--procs", 8, "--threads", 4], scene.folder / ".kafkasup")
+    supervisor = scene.start_with(["--procs", 8, "--threads", 4, *JSON], scene.folder / ".kafkasup")
     supervisor.wait_for(
         lambda: [len(each["partitions"].get(topic, ())) for each in supervisor.workers()] == [4] * 8, "an even spread"
     )
@@ -35,13 +35,13 @@ def test_eight_pinned_workers_consume_32_partitions(scene, scheme):
         assert len(worker["cpus"]) < len(allowed) or len(allowed) == 1
         for thread in psutil.Process(worker["pid"]).threads():
             assert psutil.Process(thread.id).cpu_affinity() == worker["cpus"]
-    assert ("more workers (8) than CPUs" in supervisor.log()) == (len(allowed) < 8)
+    assert bool(supervisor.says("more workers (8) than CPUs")) == (len(allowed) < 8)
     assert scene.kafka.lag_by_kafkas_tool(scene.group) == {(topic, n): 0 for n in range(32)}
 
     assert kafkasup("stop", cwd=scene.folder).returncode == 0
     assert supervisor.wait() == 0
     assert scene.kafka.members(scene.group) == []
-    assert "ERROR" not in supervisor.log()
+    assert supervisor.entries(level="ERROR") == []
 
 
 def test_init_writes_an_app_that_runs(scene):

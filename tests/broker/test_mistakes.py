@@ -21,7 +21,7 @@ def test_a_wrong_address_is_named(scene):
     address = f"127.0.0.1:{free_ports(1)[0]}"
     supervisor = scene.start("-b", address, topics=["orders"])
     supervisor.wait_for(lambda: f"Cannot reach Kafka at {address}" in supervisor.problems(), "a report")
-    assert "Connection refused" in supervisor.log()
+    assert supervisor.says("Connection refused")
     table = kafkasup("status", "--run-dir", supervisor.run_dir, cwd=scene.folder).stdout
     assert "waiting" in table
     assert "Check the brokers setting" in table
@@ -31,7 +31,7 @@ def test_a_wrong_address_is_named(scene):
 def test_a_missing_topic_is_named_with_the_nearest_and_read_once_it_exists(scene):
     real = scene.topic(1)
     supervisor = scene.start(topics=[real, real + "s"])
-    supervisor.wait_for_log(f"Topic {real}s does not exist. Did you mean '{real}'?")
+    supervisor.wait_until_it_says(f"Topic {real}s does not exist. Did you mean '{real}'?")
     scene.wait_finished(scene.produce(keyed(5, 5)))
     supervisor.wait_for(lambda: supervisor.workers()[0]["state"] == "waiting", "status shows it")
     scene.produce(keyed(5, 5), scene.topic(1, name=real + "s"))
@@ -52,7 +52,7 @@ def test_a_wrong_password_is_refused_and_not_logged(scene):
     password = unique("wrong")
     supervisor = log_in(scene, password)
     assert supervisor.wait() == 78
-    assert supervisor.log().count("refused the login") == 1
+    assert supervisor.says("refused the login") == 1
     assert password not in supervisor.log()
 
 
@@ -69,7 +69,7 @@ def test_a_group_with_an_eager_assignor_names_the_setting(scene):
         scene.succeed("check", *flags, "-X", "partition.assignment.strategy=roundrobin,range")
         supervisor = scene.start()
         assert supervisor.wait() == 78
-        assert "-X partition.assignment.strategy=range" in supervisor.log()
+        assert supervisor.says("-X partition.assignment.strategy=range")
     finally:
         other.close()
 
@@ -107,7 +107,7 @@ def test_a_copied_run_directory_is_named_as_the_cause_of_fencing(scene):
     (scene.folder / "run-b").mkdir()
     (scene.folder / "run-b/identity.json").write_bytes((first.run_dir / "identity.json").read_bytes())
     second = scene.start(host="b")
-    first.wait_for_log("Was the run directory copied")
+    first.wait_until_it_says("Was the run directory copied")
     second.kill()
     scene.produce(keyed(20, 5))
     scene.assert_promises()

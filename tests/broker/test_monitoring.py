@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests.support.scene import keyed
-from tests.support.supervisor import kafkasup
+from tests.support.supervisor import JSON, kafkasup
 
 HTTP = "--http", "127.0.0.1:0"
 
@@ -19,7 +19,7 @@ def test_metrics_add_up_over_workers_and_outlive_them_and_the_monitor(scene, sch
     scene.topic(2)
     scene.produce(keyed(40, 10) + keyed(10, 10, sleep=0.03) + keyed(2, 2, fail=1))
     (bad,) = scene.produce([{"value": {"poison": "invalid"}}])
-    supervisor = scene.start("--procs", 2, "--scheme", scheme, "--threads", 1, *HTTP)
+    supervisor = scene.start("--procs", 2, "--scheme", scheme, "--threads", 1, *HTTP, *JSON)
     scene.assert_promises(poison=[bad])
     calls = len(scene.history.runs())
 
@@ -36,7 +36,7 @@ def test_metrics_add_up_over_workers_and_outlive_them_and_the_monitor(scene, sch
     (monitor,) = {each.pid for each in psutil.Process(supervisor.process.pid).children()} - set(supervisor.pids())
     for pid in (supervisor.pids()[0], monitor):
         os.kill(pid, signal.SIGKILL)
-    supervisor.wait_for_log("The monitor ended with SIGKILL")
+    supervisor.wait_for_event("helper_ended", helper="monitor", naming="SIGKILL")
     supervisor.wait_for(
         lambda: supervisor.metric("kafkasup_restarts_total", cause="crash") == 1, "the crash is counted"
     )

@@ -38,4 +38,5 @@ def test_more_consumers_than_the_limit_allows_are_refused(scene):
     checked = subprocess.run([*limited(200), "check", *arguments], capture_output=True, **options)
     assert (checked.returncode, "the hard limit is 200" in checked.stdout) == (78, True), checked.stdout
     supervisor = scene.start_with(arguments, scene.folder / "run-a", command=limited(200))
-    assert (supervisor.wait(), "the hard limit is 200" in supervisor.log()) == (78, True)
+    assert supervisor.wait() == 78
+    assert supervisor.says("the hard limit is 200")

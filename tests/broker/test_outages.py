@@ -7,6 +7,7 @@ from itertools import pairwise
 import pytest
 
 from tests.support.scene import keyed
+from tests.support.supervisor import JSON
 from tests.support.waiting import wait_until
 
 OUTAGE = "looks like an outage"
@@ -21,11 +22,11 @@ def test_records_that_the_app_calls_bad_pass_at_full_speed_and_loudly(scene, sch
     scene.topic(2)
     bad = scene.produce(keyed(3000, 100, poison="invalid"))
     scene.produce(keyed(200, 100))
-    supervisor = scene.start("--scheme", scheme)
+    supervisor = scene.start("--scheme", scheme, *JSON)
     supervisor.wait_for(lambda: "records as bad, the last with Invalid" in supervisor.problems(), "a report")
     scene.assert_promises(poison=bad)
     assert len(failures(scene)) == len(bad)
-    assert OUTAGE not in supervisor.log()
+    assert supervisor.events("outage") == []
 
 
 @pytest.mark.long
@@ -33,8 +34,9 @@ def test_skip_all_failing_gets_past_a_bad_release_and_then_ends(scene, scheme):
     scene.topic(4)
     bad = scene.produce(keyed(3000, 100, poison="raise"))
     scene.produce(keyed(200, 100))
-    supervisor = scene.start("--scheme", scheme, "--procs", 2, "--threads", 2)
+    supervisor = scene.start("--scheme", scheme, "--procs", 2, "--threads", 2, *JSON)
     supervisor.wait_for(lambda: OUTAGE in supervisor.problems(), "a report")
+    supervisor.wait_for_event("outage")
     assert "kafkasup skip --all-failing" in scene.succeed("status")
     assert "kafkasup skip --all-failing --run-dir" in scene.succeed("top", "--once", "--interval", 0.2)
     declined = scene.command("skip", "--all-failing", typed="n\n")
@@ -52,7 +54,7 @@ def test_skip_all_failing_gets_past_a_bad_release_and_then_ends(scene, scheme):
 def test_skip_all_failing_ends_long_waits_outlives_a_crash_and_spares_a_later_outage(scene):
     scene.topic(1)
     bad = scene.produce(keyed(20, 1, poison="raise"))
-    supervisor = scene.start("--on-failure", "retry", "--retry-backoff", 600, "--retry-backoff-max", 600)
+    supervisor = scene.start("--on-failure", "retry", "--retry-backoff", 600, "--retry-backoff-max", 600, *JSON)
     wait_until(lambda: failures(scene), "the first fails")
     assert "It goes on" in scene.succeed("skip", "--all-failing", "--yes")
     scene.wait_no_lag()
@@ -60,8 +62,7 @@ def test_skip_all_failing_ends_long_waits_outlives_a_crash_and_spares_a_later_ou
     bad += scene.produce(keyed(20, 1, poison="raise"))
     scene.wait_no_lag()
     scene.produce(keyed(1, 1, fail_until="up"))
-    supervisor.wait_for_log("raised ConnectionError")
-    assert "Trying again" in supervisor.log().partition("raised ConnectionError")[2].splitlines()[0]
+    assert supervisor.wait_for_event("attempt_failed", error="ConnectionError")["wait_s"] is not None
     assert sorted(scene.dead_letters()) == bad
 
 
@@ -105,9 +106,9 @@ def test_a_transient_error_waits_while_others_succeed_until_it_is_skipped(scene,
 def test_records_that_succeed_when_tried_again_are_no_outage(scene, scheme, failing):
     scene.topic(4)
     scene.produce([{"key": f"k{n % 100}", "value": {"fail": failing * (n % 4 == 0)}} for n in range(1000)])
-    supervisor = scene.start("--scheme", scheme)
+    supervisor = scene.start("--scheme", scheme, *JSON)
     scene.assert_promises()
-    assert OUTAGE not in supervisor.log()
+    assert supervisor.events("outage") == []
 
 
 @pytest.mark.long_unless(scheme=2)
@@ -115,10 +116,11 @@ def test_attempts_and_their_waits_outlive_a_reload_a_crash_and_the_host(scene, s
     scene.topic(1)
     (record,) = scene.produce(keyed(1, 1, fail=3))
     flags = "--scheme", scheme, "--threads", 1, "--attempts", 4, "--retry-backoff", 5, "--retry-backoff-max", 5
-    supervisor = scene.start(*flags, "--commit-interval", 3600)
+    supervisor = scene.start(*flags, "--commit-interval", 3600, *JSON)
 
     def wait_failed(count):
-        supervisor.wait_for(lambda: supervisor.log().count("Trying again") == count, f"{count} failures")
+        assert supervisor.wait_for_event("attempt_failed", attempt=count)["wait_s"] is not None
+        assert len(supervisor.events("attempt_failed")) == count
 
     wait_failed(1)
     scene.succeed("reload")
@@ -137,8 +139,8 @@ def test_attempts_and_their_waits_outlive_a_reload_a_crash_and_the_host(scene, s
 def test_skip_all_failing_takes_a_killer_that_would_be_retried_for_ever(scene):
     scene.topic(1)
     bad, _ = scene.produce([{"key": "k", "value": {"poison": "segfault"}}, {"key": "k", "value": {}}])
-    supervisor = scene.start("--on-failure", "retry", "--retry-backoff", 600, "--retry-backoff-max", 600)
-    supervisor.wait_for_log("attempt 1: The process died")
+    supervisor = scene.start("--on-failure", "retry", "--retry-backoff", 600, "--retry-backoff-max", 600, *JSON)
+    supervisor.wait_for_event("attempt_failed", attempt=1, error="SIGSEGV")
     assert "SIGSEGV" in scene.succeed("skip", "--all-failing", "--yes")
     scene.assert_promises(poison=[bad])
     assert len(scene.runs_of(bad)) == 2

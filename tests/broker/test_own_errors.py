@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.pipeline import Pipeline
 from tests.support.scene import keyed
+from tests.support.supervisor import JSON
 
 BREAKS_ONCE = """
     from sending_app import *
@@ -44,8 +45,8 @@ def test_the_next_process_finishes_every_record(scene, app, flag, place):
     scene.write_app(BREAKS_ONCE.format(place))
     poison = scene.produce(keyed(1, 1, poison="invalid"))
     scene.produce(keyed(50, 5))
-    supervisor = pipeline.start(flag, "--threads", 2, app=f"app:{app}")
+    supervisor = pipeline.start(flag, "--threads", 2, *JSON, app=f"app:{app}")
     pipeline.assert_promises(poison, repeats=100)
     assert supervisor.workers()[0]["restarts"] == 1
     assert "ZeroDivisionError" in supervisor.log()
-    assert "did not end within" not in supervisor.log()
+    assert supervisor.events("cut_off") == []

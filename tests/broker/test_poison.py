@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from tests.support.scene import keyed
+from tests.support.supervisor import JSON
 from tests.support.waiting import wait_until
 
 
@@ -48,12 +49,13 @@ def test_a_record_that_raises_is_dead_lettered_after_its_attempts(scene, scheme,
 @pytest.mark.long_unless(scheme=2, poison="segfault")
 def test_a_record_that_kills_the_interpreter_is_set_aside_alone(scene, scheme, poison, cause):
     bad = among_neighbours(scene, poison)
-    supervisor = scene.start("--scheme", scheme)
+    supervisor = scene.start("--scheme", scheme, *JSON)
     scene.assert_promises(poison=[bad], run_again=9)
     assert cause in header(scene.dead_letters()[bad], "exception-message")
     assert [run.attempt for run in scene.runs_of(bad)][-3:] == [1, 2, 3]
     assert {run.attempt for run in scene.history.runs() if run.record != bad} == {1}
-    assert "again in" not in supervisor.log(), "a crash with a record to blame earns no back-off"
+    waits = {each["wait_s"] for each in supervisor.events("worker_ended")}
+    assert waits == {0}, "a crash with a record to blame earns no back-off"
     assert ("in <lambda>" in supervisor.log()) == (poison == "segfault")
 
 
@@ -153,7 +155,7 @@ def test_a_process_that_is_stuck_outside_any_handler_is_replaced(scene):
     os.kill(supervisor.wait_running()[0]["pid"], signal.SIGSTOP)
     scene.produce(keyed(5, 5))
     scene.assert_promises()
-    assert "no sign of life" in supervisor.log()
+    assert supervisor.says("no sign of life")
 
 
 @pytest.mark.long_unless(scheme=2)
@@ -172,5 +174,5 @@ def test_skip_logs_the_record_and_goes_on(scene, scheme):
     supervisor = scene.start("--scheme", scheme, "--on-failure", "skip")
     scene.wait_no_lag()
     assert scene.history.finished() == set(scene.produced) - {bad}
-    assert "Skipped {}[{}]@{} after 3 attempts".format(*bad) in supervisor.log()
+    assert supervisor.says("Skipped {}[{}]@{} after 3 attempts".format(*bad))
     assert scene.dead_letters() == {}

@@ -1,7 +1,6 @@
 """--preload: the app is imported once for each release, and the workers are forked from that process."""
 
 import os
-import re
 import signal
 import socket
 
@@ -9,7 +8,7 @@ import psutil
 import pytest
 
 from tests.support.scene import keyed
-from tests.support.supervisor import is_alive
+from tests.support.supervisor import JSON, is_alive
 from tests.support.waiting import wait_until
 
 APP = """
@@ -35,23 +34,23 @@ def start(scene, *flags):
 
 
 def test_a_crash_costs_no_import_and_the_templates_death_no_work(scene):
-    supervisor, template = start(scene)
+    supervisor, template = start(scene, *JSON)
     first, second = supervisor.pids()
     assert sorted(said(scene, "hook")) == sorted([(1, first), (1, second)])
     assert {psutil.Process(pid).ppid() for pid in (first, second, template)} == {supervisor.process.pid}
-    assert f"Started slot 1 as pid {second}." in supervisor.log()
+    assert supervisor.says(f"Started slot 1 as pid {second}.")
     assert not psutil.Process(template).net_connections()
     with scene.traffic():
         os.kill(first, signal.SIGKILL)
         supervisor.wait_for(lambda: len(said(scene, "hook")) == 3, "the slot is filled")
         assert len(said(scene, "import")) == 1
         os.kill(template, signal.SIGKILL)
-        supervisor.wait_for_log("The process that holds the preloaded app has ended")
+        supervisor.wait_for_event("helper_ended", helper="template")
         assert is_alive(second)
         os.kill(second, signal.SIGKILL)
         supervisor.wait_for(lambda: len(said(scene, "hook")) == 4, "the slot is filled from a new template")
     scene.assert_promises(run_again=8)
-    assert re.search(rf"slot=1 pid={supervisor.pids()[1]} Took over", supervisor.log())
+    assert supervisor.events("took_over", slot=1, pid=supervisor.pids()[1])
     children = psutil.Process(supervisor.process.pid).children()
     supervisor.kill()
     wait_until(lambda: not any(is_alive(each.pid) for each in children), "they die with the parent")
@@ -82,7 +81,7 @@ def test_an_app_that_cannot_be_imported_is_refused(scene):
     scene.topic(1)
     supervisor = scene.start("--preload", "--procs", 3)
     assert supervisor.wait() == 78
-    assert supervisor.log().count("importing app raised ModuleNotFoundError") == 1
+    assert supervisor.says("importing app raised ModuleNotFoundError") == 1
 
 
 @pytest.mark.long
@@ -91,7 +90,7 @@ def test_an_import_that_hangs_is_named_and_tried_again_and_does_not_delay_a_stop
     scene.topic(1)
     supervisor = scene.start("--preload", "--procs", 2, "--reload-timeout", 1)
     supervisor.wait_for(lambda: len(scene.said()) > 1, "a second import")
-    assert "the import of the app did not end within 1 s" in supervisor.log()
+    assert supervisor.says("the import of the app did not end within 1 s")
     assert "in fetch_model" in supervisor.log()
     assert supervisor.stop() == 0
 
@@ -113,7 +112,5 @@ def test_threads_and_connections_of_the_import_are_named_and_no_connection_is_sh
         scene.produce(keyed(20, 5))
         scene.assert_promises()
     assert said(scene, "read") == [("",), ("",)]
-    assert (
-        supervisor.log().count("do not run in preloaded workers: refresher. Start them in @app.on_process_start") == 1
-    )
-    assert supervisor.log().count(f"find closed: to 127.0.0.1:{port}.") == 1
+    assert supervisor.says("do not run in preloaded workers: refresher. Start them in @app.on_process_start") == 1
+    assert supervisor.says(f"find closed: to 127.0.0.1:{port}.") == 1

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import databases
 from tests.support.scene import keyed
+from tests.support.supervisor import JSON
 
 DJANGO = """
     from databases import Database
@@ -56,7 +57,7 @@ def test_a_query_at_import_leaves_preloaded_workers_no_dead_connection(scene, po
     supervisor = scene.start("--preload", "--attempts", 1)
     scene.wait_finished(timeout_s=20)
     scene.assert_promises()
-    assert "The app's import" not in supervisor.log()
+    assert supervisor.never_says("The app's import")
 
 
 AT_EXIT = """
@@ -87,11 +88,11 @@ def test_atexit_functions_run_after_the_stop_hooks(scene, flags):
 def test_an_atexit_function_that_hangs_does_not_hold_up_a_stop(scene):
     scene.write_app("import atexit\natexit.register(lambda: (say('began'), time.sleep(600)))")
     scene.topic(1)
-    supervisor = scene.start("--drain-timeout", 300)
+    supervisor = scene.start("--drain-timeout", 300, *JSON)
     supervisor.wait_running()
     assert supervisor.stop() == 0
     assert scene.said() == [["began"]]
-    assert "atexit functions did not end" in supervisor.log()
+    assert supervisor.events("cut_off", naming="atexit")
 
 
 @pytest.mark.long
@@ -120,7 +121,7 @@ def test_log_lines_keep_the_supervisors_time_zone_when_django_sets_its_own(scene
         logging.warning("imported")
     """)
     scene.topic(1)
-    supervisor = scene.start("--log-format", "json", env={"TZ": "IST-5:30"})
+    supervisor = scene.start(*JSON, env={"TZ": "IST-5:30"})
     supervisor.wait_running()
     assert supervisor.stop() == 0
     lines = [json.loads(line) for line in supervisor.log().splitlines()]

@@ -9,7 +9,7 @@ import pytest
 from confluent_kafka.admin import NewPartitions
 
 from tests.support.scene import keyed
-from tests.support.supervisor import is_alive
+from tests.support.supervisor import JSON, is_alive
 from tests.support.waiting import wait_until
 
 SAY_RELEASE = "@app.on_process_start\ndef hello(context): say({!r}, context.slot)\n"
@@ -56,7 +56,7 @@ def stable(supervisor):
 def test_a_release_that_cannot_start_leaves_the_old_workers_at_work(scene):
     scene.topic(2)
     config = scene.folder / "kafkasup.toml"
-    supervisor = scene.start("--procs", 2)
+    supervisor = scene.start("--procs", 2, *JSON)
     pids = [each["pid"] for each in supervisor.wait_running()]
     broken = [
         ("def prices():\n    return 1 / 0\nprices()", "", ["ZeroDivisionError", "in prices"]),
@@ -79,7 +79,7 @@ def test_a_release_that_cannot_start_leaves_the_old_workers_at_work(scene):
         assert "The reload failed" in scene.succeed("status")
         config.write_text("threads = 7")
         supervisor.process.send_signal(signal.SIGHUP)
-        supervisor.wait_for_log("Reloaded.")
+        supervisor.wait_for_event("reloaded", level="INFO")
     assert [each["threads"] for each in supervisor.wait_running()] == [7, 7]
     assert supervisor.status()["problems"] == []
     scene.assert_promises()
@@ -154,18 +154,18 @@ def test_a_worker_that_leaks_is_replaced(scene):
                     self.kept.append(b"x" * (150 << 20))
         app.intercept(Leak())
     """)
-    supervisor = scene.start("--max-memory", "140MB")
+    supervisor = scene.start("--max-memory", "140MB", *JSON)
     scene.produce([{"key": "leak", "value": {}}])
     with scene.traffic():
         supervisor.wait_for(lambda: len(handlers_of(scene)) == 2, "its successor works")
-    assert "and max_memory is 140" in supervisor.log()
+    assert supervisor.events("replacing", cause="max_memory", naming="140")
     scene.assert_promises()
 
 
 @pytest.mark.long
 def test_threads_auto_follows_the_partitions_in_scheme_1(scene):
     topic = scene.topic(2)
-    supervisor = scene.start("--scheme", 1, "--threads", "auto")
+    supervisor = scene.start("--scheme", 1, "--threads", "auto", *JSON)
     with scene.traffic():
         assert supervisor.wait_running()[0]["threads"] == 2
         scene.kafka.admin.create_partitions([NewPartitions(topic, 5)])[topic].result()
@@ -173,5 +173,6 @@ def test_threads_auto_follows_the_partitions_in_scheme_1(scene):
             lambda: [len(each.assignment.topic_partitions) for each in scene.kafka.members(scene.group)] == [1] * 5,
             "each partition has a thread",
         )
-    assert "threads 2 -> 5, for 5 partitions" in supervisor.log()
+    assert supervisor.events("replacing", cause="threads")
+    supervisor.wait_for(lambda: supervisor.workers()[0]["threads"] == 5, "status has the new number")
     scene.assert_promises()

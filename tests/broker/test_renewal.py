@@ -9,7 +9,7 @@ import psycopg
 import pytest
 
 from tests.support.scene import keyed
-from tests.support.supervisor import is_alive
+from tests.support.supervisor import JSON, is_alive
 from tests.support.waiting import wait_until
 
 APPS = {
@@ -62,7 +62,7 @@ APPS = {
 def test_connections_that_died_with_their_server_are_made_again(scene, postgres, app, scheme):
     scene.topic(4)
     scene.write_app(APPS[app])
-    supervisor = scene.start("--scheme", scheme, env={"DSN": postgres.new_database()})
+    supervisor = scene.start("--scheme", scheme, *JSON, env={"DSN": postgres.new_database()})
     scene.wait_finished(scene.produce(keyed(100, 50, sleep=0.005)))
     shares = [1] * 4 if scheme == 1 else [4]
     supervisor.wait_for(
@@ -70,18 +70,18 @@ def test_connections_that_died_with_their_server_are_made_again(scene, postgres,
         "the partitions are spread",
     )
     scene.wait_finished(scene.produce(keyed(100, 50)))
-    rebalanced = supervisor.log().count("Took over")
+    rebalanced = len(supervisor.events("took_over"))
     postgres.stop()
     try:
         scene.produce(keyed(200, 50))
-        supervisor.wait_for_log("Renewing")
+        supervisor.wait_for_event("renewing")
     finally:
         postgres.start()
     scene.assert_promises()
     assert supervisor.workers()[0]["restarts"] == 0
-    assert supervisor.log().count("Took over") == rebalanced or "Replacing slot" in supervisor.log()
+    assert len(supervisor.events("took_over")) == rebalanced or supervisor.events("replacing")
     assert supervisor.stop() == 0
-    assert "did not end" not in supervisor.log()
+    assert supervisor.events("cut_off") == []
 
 
 @pytest.mark.long_unless(scheme=2)
@@ -89,13 +89,13 @@ def test_one_thread_whose_connection_died_costs_no_record_while_the_others_work(
     scene.topic(4)
     scene.write_app(APPS["a thread hook"])
     dsn = postgres.new_database()
-    supervisor = scene.start("--scheme", scheme, "--threads", 2, env={"DSN": dsn})
-    supervisor.wait_for(lambda: supervisor.log().count("Took over") >= 3 - scheme, "each consumer has partitions")
+    supervisor = scene.start("--scheme", scheme, "--threads", 2, *JSON, env={"DSN": dsn})
+    supervisor.wait_for(lambda: len(supervisor.events("took_over")) >= 3 - scheme, "each consumer has partitions")
     with scene.traffic(), psycopg.connect(dsn, autocommit=True) as db:
         others = "FROM pg_stat_activity WHERE datname = current_database() AND pid != pg_backend_pid()"
         wait_until(lambda: len({run.thread for run in scene.history.runs()}) == 2, "both threads work")
         db.execute(f"SELECT pg_terminate_backend(pid) {others} LIMIT 1")
-        supervisor.wait_for_log("Renewing")
+        supervisor.wait_for_event("renewing")
     scene.assert_promises()
 
 

@@ -16,7 +16,7 @@ def wait_resets(supervisor, count):
 def test_a_new_group_can_start_at_the_end_and_says_what_it_skipped(scene):
     scene.kafka.produce(scene.topic(1), keyed(30, 3))
     supervisor = scene.start("-X", "auto.offset.reset=latest")
-    supervisor.wait_for_log("the group has no offset for it; 30 offsets skipped")
+    supervisor.wait_until_it_says("the group has no offset for it; 30 offsets skipped")
     scene.produce(keyed(5, 3))
     scene.assert_promises()
     assert len(scene.history.runs()) == 5
@@ -31,7 +31,7 @@ def test_an_offset_that_aged_out_while_the_group_was_stopped(scene):
     supervisor = scene.start()
     scene.wait_no_lag()
     assert scene.history.finished() == set(sent[70:])
-    assert "offset 10 has aged out, and the log starts at 70; 60 offsets skipped" in supervisor.log()
+    assert supervisor.says("offset 10 has aged out, and the log starts at 70; 60 offsets skipped")
     wait_resets(supervisor, 1)
 
 
@@ -50,7 +50,7 @@ def test_an_offset_that_ages_out_behind_back_pressure(scene, scheme):
     # What had been queued is still handled, though the broker no longer has it.
     queued = len(scene.history.finished()) - 100
     assert (queued >= 20, scene.history.finished()) == (True, set(sent[:queued] + sent[400:]))
-    assert f"{400 - queued} offsets skipped" in supervisor.log()
+    assert supervisor.says(f"{400 - queued} offsets skipped")
     wait_resets(supervisor, 1)
     assert supervisor.workers()[0]["restarts"] == 0
 

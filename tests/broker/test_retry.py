@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from tests.support.scene import keyed
+from tests.support.supervisor import JSON
 from tests.support.waiting import wait_until
 
 WAIT_S = 9
@@ -33,12 +34,12 @@ def test_a_retry_holds_only_its_key_and_its_wait_outlasts_a_crash_a_reload_and_a
     scene.wait_finished(scene.produce(keyed(50, 10)))
     scene.succeed("reload")
     assert supervisor.stop() == 0
-    other = scene.start(*flags, host="b")
+    other = scene.start(*flags, *JSON, host="b")
     scene.assert_promises(run_again=1)
     ((asked_at,),), (run,) = scene.said(), scene.runs_of(waiting)
     assert run.attempt == 2
     assert asked_at + WAIT_S <= run.start <= scene.runs_of(behind)[0].start
-    assert "WARNING" not in other.log()
+    assert other.entries(level="WARNING") == []
 
 
 @pytest.mark.long_unless(function="handle_async")
@@ -58,7 +59,7 @@ def test_a_handlers_own_timeout_may_be_shorter_or_longer_than_the_setting(scene,
     wait_until(scene.dead_letters, "it is given up")
     scene.assert_promises(poison=[late])
     assert len(scene.runs_of(slow)) == 1
-    assert ("more than its timeout, 0.3 s" in supervisor.log()) == (function == "handle")
+    assert bool(supervisor.says("more than its timeout, 0.3 s")) == (function == "handle")
 
 
 @pytest.mark.long

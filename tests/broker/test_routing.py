@@ -9,6 +9,7 @@ from confluent_kafka.admin import NewPartitions
 from tests.support import promises
 from tests.support.kafka import unique
 from tests.support.scene import keyed
+from tests.support.supervisor import JSON
 from tests.support.waiting import wait_until
 
 
@@ -84,7 +85,7 @@ def test_sets_share_out_a_thousand_partitions(scene):
 
 
 def test_handlers_that_are_chosen_by_header_keep_a_keys_order_through_a_crash(scene):
-    topic = scene.topic(2)
+    scene.topic(2)
     scene.write_app("""
         app = App()
         app.handler(header={"type": "a"})(handle)
@@ -96,14 +97,14 @@ def test_handlers_that_are_chosen_by_header_keep_a_keys_order_through_a_crash(sc
     """)
     records = [each | {"headers": {"type": "abc"[n % 3]}} for n, each in enumerate(keyed(1200, 20, sleep=0.002))]
     scene.produce(records)
-    supervisor = scene.start("--threads", 2, "--http", "127.0.0.1:0")
+    supervisor = scene.start("--threads", 2, "--http", "127.0.0.1:0", *JSON)
     wait_until(lambda: len(scene.history.finished()) > 200, "it is at work")
     os.kill(supervisor.pids()[0], signal.SIGKILL)
     (stray,) = scene.produce([{"key": "key-0", "value": {}, "headers": {"type": "d"}}])
     scene.assert_promises(run_again=24, poison=[stray])
     assert b"No handler of topic" in dict(scene.dead_letters()[stray].headers())["kafka_dlt-exception-message"]
     (bad,) = scene.produce([{"value": {"poison": "raise"}, "headers": {"type": "c"}}])
-    supervisor.wait_for_log(f"Skipped {topic}[{bad[1]}]@{bad[2]} after 2 attempts")
+    supervisor.wait_for(lambda: supervisor.entries(level="ERROR", naming="{}[{}]@{}".format(*bad)), "the log names it")
 
     def counts(handler):
         outcomes = "failed", "skipped", "dead_lettered"

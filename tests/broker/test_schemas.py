@@ -10,6 +10,7 @@ import pytest
 from kafkasup import Record
 from kafkasup.schemas import Avro
 from tests.support.registry import generated
+from tests.support.supervisor import JSON
 from tests.support.waiting import wait_until
 
 APP = """
@@ -51,7 +52,7 @@ def test_an_outage_of_the_registry_costs_no_record(scene, registry, kind):
     _, out = scene.topic(2), scene.kafka.create_topic(1)
     scene.write_app(APP.format(kind=kind, out=out))
     produce(scene, [Old(1)])
-    supervisor = scene.start(*registry.flags, "--attempts", 2, "--retry-backoff-max", 0.2)
+    supervisor = scene.start(*registry.flags, "--attempts", 2, "--retry-backoff-max", 0.2, *JSON)
     scene.wait_no_lag()
     produce(scene, [New(2, "new", True), Old(3)])
     scene.wait_no_lag()
@@ -61,7 +62,7 @@ def test_an_outage_of_the_registry_costs_no_record(scene, registry, kind):
     Avro(schema=Avro(newer).schema).encode(records[0], scene.topics[0])
     registry.cut()
     produce(scene, records)
-    supervisor.wait_for_log("attempt 5")
+    supervisor.wait_for_event("attempt_failed", attempt=5)
     wait_until(lambda: len(scene.kafka.read(out)) == 4, "a record of a known schema passes")
     registry.mend()
     scene.wait_no_lag()
@@ -79,7 +80,7 @@ def test_a_registry_that_hangs_does_not_time_the_handler_out(scene, registry, ki
     registry.freeze()
     flags = "--handler-timeout", 3, "--attempts", 1, "-Xschema.registry.timeout=30", "--retry-backoff-max", 0.2
     supervisor = scene.start(*registry.flags, *flags)
-    supervisor.wait_for_log("gave no answer in 1.5 s")
+    supervisor.wait_until_it_says("gave no answer in 1.5 s")
     registry.mend()
     scene.wait_no_lag()
     assert (sent(scene, out), scene.dead_letters()) == ({"k1": "none"}, {})
@@ -93,7 +94,7 @@ def test_a_reload_takes_up_a_corrected_login(scene, registry):
     registry.login = f"Basic {base64.b64encode(b'me:right').decode()}"
     (file := scene.folder / "client.properties").write_text("basic.auth.user.info=me:wrong")
     supervisor = scene.start(*registry.flags, "--properties", file, "--retry-backoff-max", 0.2)
-    supervisor.wait_for_log("refuses the login")
+    supervisor.wait_until_it_says("refuses the login")
     file.write_text("basic.auth.user.info=me:right")
     scene.succeed("reload")
     scene.wait_no_lag()
@@ -143,7 +144,7 @@ def test_an_app_with_a_format_and_no_url_does_not_start(scene, use):
     scene.write_app(f"from kafkasup.schemas import Avro\n{'' if 'OUT' in use else 'app = App()'}\n{use}")
     supervisor = scene.start()
     assert supervisor.wait() == 78
-    assert "schema.registry.url is not set" in supervisor.log()
+    assert supervisor.says("schema.registry.url is not set")
 
 
 @pytest.mark.long

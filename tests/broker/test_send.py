@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import time
@@ -95,12 +96,13 @@ def test_an_output_that_is_too_large_costs_only_its_own_record(scene, is_exact):
     scene.produce(keyed(500, 10))
     large = scene.produce(keyed(1, 1, pad=5000))
     scene.produce(keyed(500, 10))
-    supervisor = pipeline.start()
+    supervisor = pipeline.start("--http", "127.0.0.1:0")
     pipeline.assert_promises(large)
     headers = dict(scene.dead_letters()[large[0]].headers())
     assert headers["kafka_dlt-exception-fqcn"] == b"kafkasup.SendError"
     assert f"too large for topic {pipeline.out}, which takes 3,000".encode() in headers["kafka_dlt-exception-message"]
-    assert "goes back" not in supervisor.log()
+    supervisor.wait_for(lambda: supervisor.metric("kafkasup_records_total", outcome="dead_lettered"), "it is counted")
+    assert re.search(r"^kafkasup_output_refusals_total\S* 0(\.0)?$", supervisor.get("/metrics")[1], re.MULTILINE)
 
 
 @pytest.mark.long
@@ -143,16 +145,16 @@ def test_records_wait_for_a_topic_that_is_missing_or_deleted(scene, is_exact):
     pipeline.others.append(other := f"{pipeline.out}-other")
     scene.produce(keyed(50, 10, to=other))
     supervisor = pipeline.start("--retry-backoff-max", 0.2)
-    supervisor.wait_for_log(f"Topic {other} does not exist")
+    supervisor.wait_until_it_says(f"Topic {other} does not exist")
     supervisor.wait_for(lambda: "SendError" in supervisor.problems(), "status says why nothing flows")
     assert set(scene.committed().values()) == {0}
     assert pipeline.outputs() == []
     scene.kafka.create_topic(1, other)
     pipeline.assert_promises()
     scene.kafka.delete_topic(other)
-    complaints, before = supervisor.log().count("does not exist"), scene.committed()
+    complaints, before = supervisor.says("does not exist"), scene.committed()
     later = scene.produce(keyed(50, 10, to=other))
-    supervisor.wait_for(lambda: supervisor.log().count("does not exist") > complaints, "it misses the topic again")
+    supervisor.wait_for(lambda: supervisor.says("does not exist") > complaints, "it misses the topic again")
     assert scene.committed() == before
     scene.kafka.create_topic(1, other)
     scene.wait_no_lag()
@@ -170,7 +172,7 @@ def test_records_wait_while_a_topic_is_forbidden(scene, is_exact):
     pipeline.assert_promises()
     allow, before = scene.kafka.deny(pipeline.out, "WRITE"), scene.committed()
     scene.produce(keyed(50, 10))
-    supervisor.wait_for_log(f"may not write to topic {pipeline.out}")
+    supervisor.wait_until_it_says(f"may not write to topic {pipeline.out}")
     assert scene.committed() == before
     allow()
     pipeline.assert_promises()
@@ -246,7 +248,7 @@ def test_a_handler_that_has_a_store_and_sends_is_refused_with_exactly_once(scene
     scene.write_app(STORE_APP)
     scene.produce(keyed(10, 10))
     supervisor = pipeline.start("--threads", 1, app="app:app")
-    supervisor.wait_for_log("has a store cannot send while exactly_once is on")
+    supervisor.wait_until_it_says("has a store cannot send while exactly_once is on")
     supervisor.stop()
     assert pipeline.outputs("read_uncommitted") == []
     pipeline.is_exact = False

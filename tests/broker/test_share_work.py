@@ -66,7 +66,7 @@ def test_one_partition_runs_in_two_workers_in_key_order(scene):
     lent = [run for run in scene.history.runs() if run.pid == borrower and run.outcome == "end"]
     assert {run.attempt for run in lent} == {1}
     supervisor.wait_for(lambda: supervisor.metric("kafkasup_lent_records_total") == len(lent), "the metric has them")
-    assert "--share-work" not in supervisor.log()
+    assert supervisor.never_says("--share-work")
     assert supervisor.stop() == 0
 
 
@@ -191,7 +191,7 @@ def test_the_log_and_check_advise_it(scene):
     scene.topic(1)
     scene.produce(keyed(2000, 40, sleep=0.02))
     supervisor = scene.start("--procs", 2, "--threads", 2)
-    supervisor.wait_for_log("is idle. --share-work lets idle workers help")
+    supervisor.wait_until_it_says("is idle. --share-work lets idle workers help")
     flags = "-b", scene.kafka.broker.address, "-g", scene.group, "-t", scene.topics[0], "--procs", 2
     assert "Add partitions, or pass --share-work" in scene.succeed("check", *flags)
     assert "--share-work lets idle workers help" in scene.succeed("top", "--once")

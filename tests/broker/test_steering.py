@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import promises
 from tests.support.scene import KEEP_TRYING, keyed
+from tests.support.supervisor import JSON
 
 
 def test_scaling_runs_nothing_twice_and_shares_the_cpus_anew(scene):
@@ -108,8 +109,8 @@ def test_a_record_can_be_skipped_while_its_worker_is_being_replaced(scene):
     topic = scene.topic(1)
     scene.write_app("@app.on_process_start\ndef dawdle(): time.sleep(3 if (FOLDER / 'slow').exists() else 0)")
     (stuck,) = scene.produce(keyed(1, 1, poison="raise"))
-    supervisor = scene.start("--on-failure", "retry", "--retry-backoff", 30)
-    supervisor.wait_for_log("attempt 1")
+    supervisor = scene.start("--on-failure", "retry", "--retry-backoff", 30, *JSON)
+    supervisor.wait_for_event("attempt_failed", attempt=1)
     scene.open_gate("slow")
     os.kill(old := supervisor.pids()[0], signal.SIGKILL)
     supervisor.wait_for(lambda: old not in supervisor.pids(), "its death is seen")

@@ -2,7 +2,6 @@
 
 import os
 import random
-import re
 import shutil
 import signal
 from pathlib import Path
@@ -12,6 +11,7 @@ import pytest
 
 from tests.support.databases import Database
 from tests.support.scene import KEEP_TRYING
+from tests.support.supervisor import JSON
 from tests.support.waiting import wait_until
 
 ACCOUNTS = 40
@@ -105,12 +105,12 @@ def test_balances_are_exact_under_kills_rebalances_and_a_lost_host(scene, bank):
 def test_a_stale_owner_is_fenced_and_the_true_one_claims_again(scene, bank):
     scene.topic(1)
     bank.pay(5)
-    supervisor = bank.start("--attempts", 1)
+    supervisor = bank.start("--attempts", 1, *JSON)
     bank.assert_exact()
     bank.sql("UPDATE kafkasup_partitions SET token = 42")  # As a late claim by an earlier owner would.
     bank.pay(20)
     bank.assert_exact()
-    assert "its store has another owner's token" in supervisor.log()
+    assert supervisor.events("reclaiming", fenced=True)
     assert scene.dead_letters() == {}
 
 
@@ -165,7 +165,11 @@ def test_a_restart_of_the_database_is_an_outage_and_costs_no_dead_letter(scene, 
     """With the default failure settings, and for two workers that each made their engine or settings at import."""
     server = request.getfixturevalue(request.node.callspec.params["bank"].split()[0])
     topic = scene.topic(2)
-    supervisor = bank.start("--procs", 2)
+    supervisor = bank.start("--procs", 2, *JSON)
+
+    def is_past_its_attempts():
+        return supervisor.events("outage") or any(each["attempt"] > 3 for each in supervisor.events("attempt_failed"))
+
     bank.pay(50)
     bank.assert_exact()
     bank.pay(400)
@@ -173,7 +177,7 @@ def test_a_restart_of_the_database_is_an_outage_and_costs_no_dead_letter(scene, 
     server.stop()
     try:
         bank.pay(50)
-        supervisor.wait_for(lambda: re.search("attempt 4|an outage", supervisor.log()), "a record is out of attempts")
+        supervisor.wait_for(is_past_its_attempts, "a record is out of attempts")
     finally:
         server.start()
     bank.assert_exact()
@@ -207,8 +211,8 @@ def test_the_table_beats_kafkas_commit_but_follows_a_seek(scene, bank):
     bank.pay(10)
 
     def run_to_the_end():
-        supervisor = bank.start()
-        supervisor.wait_for_log("Took over")
+        supervisor = bank.start(*JSON)
+        supervisor.wait_for_event("took_over")
         scene.wait_no_lag()
         assert supervisor.stop() == 0
         return bank.applied()
@@ -219,7 +223,7 @@ def test_the_table_beats_kafkas_commit_but_follows_a_seek(scene, bank):
     where = "-b", scene.kafka.broker.address, "-g", scene.group, "-t", topic
     assert scene.command("seek", "--to", 7, "--yes", *where).returncode == 0
     assert run_to_the_end() == 13
-    supervisor = bank.start()
-    supervisor.wait_for_log("Took over")
+    supervisor = bank.start(*JSON)
+    supervisor.wait_for_event("took_over")
     assert scene.command("seek", "--to", 8, "--yes").returncode == 0
     wait_until(lambda: bank.applied() == 15, "two run again")

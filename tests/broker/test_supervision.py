@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from tests.support.scene import keyed
-from tests.support.supervisor import is_alive, kafkasup
+from tests.support.supervisor import JSON, is_alive, kafkasup
 from tests.support.waiting import wait_until
 
 LONG_SESSION = "-X", "session.timeout.ms=300000"
@@ -20,7 +20,7 @@ LONG_SESSION = "-X", "session.timeout.ms=300000"
 @pytest.mark.long_unless(scheme=1)
 def test_a_dead_worker_is_replaced_in_its_slot_and_nobody_else_notices(scene, scheme):
     scene.topic(4)
-    supervisor = scene.start("--scheme", scheme, "--procs", 2, "--threads", 2, "--pin", *LONG_SESSION)
+    supervisor = scene.start("--scheme", scheme, "--procs", 2, "--threads", 2, "--pin", *LONG_SESSION, *JSON)
     supervisor.wait_for(
         lambda: [len(w["partitions"].get(scene.topics[0], ())) for w in supervisor.workers()] == [2, 2], "a spread"
     )
@@ -33,8 +33,8 @@ def test_a_dead_worker_is_replaced_in_its_slot_and_nobody_else_notices(scene, sc
     assert [(each["restarts"], each["last_exit"]) for each in after] == [(1, "SIGKILL"), (0, None)]
     assert [(each["cpus"], each["partitions"]) for each in after] == [(w["cpus"], w["partitions"]) for w in before]
     assert not psutil.pid_exists(before[0]["pid"])
-    assert "Starting it again now." in supervisor.log()
-    assert "slot=1" not in supervisor.log().partition("ended with SIGKILL")[2]
+    assert supervisor.events("worker_ended", worker=0, cause="crash", wait_s=0)
+    assert supervisor.entries(slot=1, after="worker_ended") == []
 
 
 def test_a_crash_loop_backs_off_and_status_says_why(scene):
@@ -45,10 +45,10 @@ def test_a_crash_loop_backs_off_and_status_says_why(scene):
             if not (FOLDER / "up").exists():
                 raise ConnectionError("no database")
     """)
-    supervisor = scene.start()
+    supervisor = scene.start(*JSON)
     supervisor.wait_for(lambda: "ConnectionError: no database" in supervisor.problems(), "a reason")
-    supervisor.wait_for_log("again in 1 s")
-    assert re.findall(r"Starting it again (.*)\.", supervisor.log())[:4] == ["now", "in 0.25 s", "in 0.5 s", "in 1 s"]
+    supervisor.wait_for_event("worker_ended", wait_s=1)
+    assert [each["wait_s"] for each in supervisor.events("worker_ended")][:4] == [0, 0.25, 0.5, 1]
     scene.open_gate("up")
     scene.produce(keyed(5, 5))
     scene.assert_promises()
@@ -88,7 +88,7 @@ def test_a_second_start_on_the_run_directory_is_refused(scene):
     first.wait_running()
     second = scene.start()
     assert second.wait() == 78
-    assert f"in use by the supervisor with pid {first.process.pid}" in second.log()
+    assert second.says(f"in use by the supervisor with pid {first.process.pid}")
     assert first.workers()[0]["state"] == "running"
 
 
@@ -175,7 +175,7 @@ def test_a_second_signal_kills(scene):
     supervisor = scene.start("--drain-timeout", 600)
     pid = scene.wait_started(scene.produce(keyed(1, 1, wait="never"))[0]).pid
     supervisor.process.terminate()
-    supervisor.wait_for_log("Stopping.")
+    supervisor.wait_for(lambda: supervisor.status()["state"] == "stopping", "it has had the first")
     assert supervisor.stop() == 128 + signal.SIGTERM
     assert not psutil.pid_exists(pid)
 

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.collector import PRODUCER, TRACE, Collector, traceparent
+from tests.support.supervisor import JSON
 
 CARD, PASSWORD = "4111" * 4, "open-sesame"
 SENTRY = """
@@ -185,19 +186,19 @@ def test_a_collector_that_never_answers_holds_up_no_record_and_a_stop_only_brief
     scene.write_app(SENTRY)
     collector.answers.clear()
     scene.produce([traced(fail=1)] * 3)
-    supervisor = scene.start("--tracing", env=collector.env | {"OTEL_EXPORTER_OTLP_TIMEOUT": "600"})
+    supervisor = scene.start("--tracing", *JSON, env=collector.env | {"OTEL_EXPORTER_OTLP_TIMEOUT": "600"})
     scene.wait_no_lag()
     assert supervisor.stop() == 0
-    assert "Some spans may be lost" in supervisor.log() and "Some Sentry events may be lost" in supervisor.log()
-    assert "ended with" not in supervisor.log()
+    assert supervisor.says("Some spans may be lost") and supervisor.says("Some Sentry events may be lost")
+    assert supervisor.events("worker_ended") == []
 
 
 @pytest.mark.long
 def test_spans_are_sent_before_a_worker_is_killed_for_a_handler_that_hangs(scene, collector):
     scene.topic(1)
     scene.produce([traced(), traced(poison="hang")])
-    supervisor = scene.start("--tracing", "--handler-timeout", 1, "--order", "partition", env=collector.env)
-    supervisor.wait_for_log("ended with a handler timeout")
+    supervisor = scene.start("--tracing", "--handler-timeout", 1, "--order", "partition", *JSON, env=collector.env)
+    supervisor.wait_for_event("worker_ended", cause="timeout")
     assert [span.attributes["messaging.kafka.offset"] for span in collector.spans] == [0]
 
 
@@ -208,4 +209,4 @@ def test_a_start_without_the_extra_is_refused(scene, collector):
     (scene.folder / "hidden" / "opentelemetry.py").touch()
     supervisor = scene.start("--tracing", env=collector.env | {"PYTHONPATH": str(scene.folder / "hidden")})
     assert supervisor.wait() == 78
-    assert 'pip install "kafkasup[tracing]"' in supervisor.log()
+    assert supervisor.says('pip install "kafkasup[tracing]"')

@@ -1,6 +1,7 @@
 """A real `kafkasup start` in a process of its own."""
 
 import contextlib
+import json
 import os
 import re
 import signal
@@ -11,19 +12,25 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import get_args
 
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from kafkasup.shared.errors import Trouble
 from kafkasup.shared.ipc.rundir import RunDir
+from kafkasup.shared.logs import EventName
 from kafkasup.supervisor.control import ask_for_json, ask_for_overview
 from kafkasup.supervisor.protocol import GetStatus
 from tests.support.waiting import wait_until
+from tests.support.wording import is_in_the_source
 
 KAFKASUP = [sys.executable, "-m", "kafkasup"]
+JSON = "--log-format", "json"
+"""The flags for a supervisor whose `entries` or `events` a test reads."""
 warm_python = None
 """A WarmPython, while pytest runs. Benchmarks and chaos runs start a fresh interpreter each time."""
+_TEXT_LINE = re.compile(r"\S+ \S+ [A-Z]+ +slot=")
 
 
 def clean_environ(**extra):
@@ -80,7 +87,33 @@ class Supervisor:
             self.process = _start(command, ["start", *arguments], cwd, env, **streams)
 
     def log(self):
+        """For the log's form, and for text that is not kafkasup's: what the app printed, a frame, a secret."""
         return self._log.read_text()
+
+    def entries(self, *, after=None, naming="", **fields):
+        """The lines of a JSON log that have these fields, and a name or number in their message.
+
+        `after` is an event that must have happened. Only what follows its first line counts.
+        """
+        lines = self.log().split("\n")[:-1]
+        found = [json.loads(line) for line in lines if line.startswith('{"time"')]
+        assert not any(map(_TEXT_LINE.match, lines)), "Start it with *JSON."
+        if after is not None:
+            found = found[[each.get("event") for each in found].index(after) + 1 :]
+        return [each for each in found if fields.items() <= each.items() and naming in each["message"]]
+
+    def events(self, name, **which):
+        assert name in get_args(EventName), f"There is no event {name}."
+        return self.entries(event=name, **which)
+
+    def says(self, words):
+        """How often the log has them. Only for where the wording is the point, as when it must name a cause."""
+        return self.log().count(words)
+
+    def never_says(self, words):
+        """Fails if kafkasup could not say them at all, since the check would then hold for ever."""
+        assert is_in_the_source(words), f"No message has the words {words!r} any more."
+        return not self.says(words)
 
     def status(self):
         return ask_for_json(self.run_dir / "control.sock", GetStatus())
@@ -133,7 +166,15 @@ class Supervisor:
         return wait_until(check, lambda: f"{what}\n{self.workers()}", timeout_s)
 
     def wait_for_log(self, text, timeout_s=45):
-        self.wait_for(lambda: text in self.log(), f"the log says {text!r}", timeout_s)
+        """For text that is not kafkasup's."""
+        self.wait_for(lambda: text in self.log(), f"the log has {text!r}", timeout_s)
+
+    def wait_for_event(self, name, **which):
+        """Returns the first."""
+        return self.wait_for(lambda: self.events(name, **which), f"the event {name} {which}")[0]
+
+    def wait_until_it_says(self, words, timeout_s=45):
+        self.wait_for(lambda: self.says(words), f"the log says {words!r}", timeout_s)
 
     def wait_running(self):
         self.wait_for(lambda: {worker["state"] for worker in self.workers()} == {"running"}, "all workers run")

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import get_args
 
 from kafkasup.shared.logs import LINE_BYTES, EventName
+from tests.support.wording import is_in_the_source, sources
 
 
 def logged(log_format, source):
@@ -37,3 +38,14 @@ def test_the_manual_lists_every_name():
     page = (Path(__file__).parents[2] / "docs/reference/monitoring.md").read_text()
     rows = re.findall(r"^\| (`.*?) \|", page.split("## Events in the log")[1].split("\n## ")[0], re.MULTILINE)[1:]
     assert sorted(re.findall(r"`(\w+)[`{]", " ".join(rows))) == sorted(get_args(EventName))
+
+
+def test_some_line_has_each_name():
+    """Or a check that an event did not happen would hold for ever."""
+    given = re.findall(r'(?:logger_for\(|event=)"(\w+)"', "".join(sources()))
+    assert set(given) == set(get_args(EventName))
+
+
+def test_words_count_as_the_sources_only_in_a_message():
+    assert is_in_the_source("--share-work")
+    assert not is_in_the_source("One format for our lines")  # The docstring of logs.py.

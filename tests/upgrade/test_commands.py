@@ -76,5 +76,5 @@ def test_an_install_under_a_running_supervisor_is_noticed_though_the_number_stay
         file.write("# A later version.\n")
     assert kafkasup("reload", cwd=tmp_path, env=env).stderr.startswith(REFUSAL)
     supervisor.process.send_signal(signal.SIGHUP)
-    supervisor.wait_for_log("It takes a restart to change the version of kafkasup.")
+    supervisor.wait_until_it_says("It takes a restart to change the version of kafkasup.")
     assert supervisor.pids() == pids
