@@ -1,5 +1,6 @@
 """Time, and the threads that wait in it. It is passed to whatever needs it, so that a test can pass its own."""
 
+import contextlib
 import threading
 import time
 from collections.abc import Callable
@@ -22,3 +23,9 @@ class Clock:
     @staticmethod
     def start_thread(body: Callable[[], None], name: str) -> None:
         threading.Thread(target=body, name=name, daemon=True).start()
+
+
+def ring(bell: threading.Lock) -> None:
+    """For a bell that may have been rung already."""
+    with contextlib.suppress(RuntimeError):
+        bell.release()

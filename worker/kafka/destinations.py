@@ -1,6 +1,5 @@
 """What is known of the topics that outputs go to, so that `context.send` can refuse at once what the broker would."""
 
-import contextlib
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +9,7 @@ from confluent_kafka.admin import AclOperation, ConfigResource  # type: ignore[a
 from msgspec.structs import asdict, replace
 
 from kafkasup.shared.api.outputs import Cause, Destination, Output, send_error
-from kafkasup.shared.clock import Clock
+from kafkasup.shared.clock import Clock, ring
 from kafkasup.shared.config.producer_settings import outputs_config
 from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.config.topic_names import is_name
@@ -51,8 +50,7 @@ class Destinations(dict[str, Destination]):
             self._look([topic])
         else:
             self._asked[topic], until = None, self._clock.now() + _FIRST_LOOK_S
-            with contextlib.suppress(RuntimeError):  # It has been rung already.
-                self._bell.release()
+            ring(self._bell)
             while topic not in self and self._clock.now() < until:
                 self._clock.sleep(0.001)
         return self.setdefault(topic, self._unknown)

@@ -1,9 +1,8 @@
 """For a call of the client that may never return, whatever its timeout."""
 
-import contextlib
 from collections.abc import Callable
 
-from kafkasup.shared.clock import Clock
+from kafkasup.shared.clock import Clock, ring
 
 
 class SideThread:
@@ -28,8 +27,7 @@ class SideThread:
 
     def close(self) -> None:
         self._function = None
-        with contextlib.suppress(RuntimeError):  # It has been rung already.
-            self._asked.release()
+        ring(self._asked)
 
     def _serve(self) -> None:
         while self._asked.acquire() and (function := self._function) is not None:

@@ -8,7 +8,7 @@ from functools import partial
 from kafkasup.shared.api.outputs import FRAMING_BYTES, Headers, Output, SendError, headers_bytes
 from kafkasup.shared.api.record import record_of
 from kafkasup.shared.api.store import Store
-from kafkasup.shared.clock import Clock
+from kafkasup.shared.clock import Clock, ring
 from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.ipc.misses import Miss
 from kafkasup.shared.ipc.problems import Problem
@@ -66,8 +66,7 @@ class GivingUp:
     def _on_event(self, event: object) -> None:
         if isinstance(event, GivenUp):
             self._inbox.append(event)
-            if self._bell.locked():
-                self._bell.release()
+            ring(self._bell)
         elif isinstance(event, LetterCommitted):
             self._note_letter(*event)
 

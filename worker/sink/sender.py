@@ -3,14 +3,13 @@
 With exactly_once, outputs go with each consumer's commits instead. This then only tries out those that met a refusal.
 """
 
-import contextlib
 import threading
 from collections import deque
 from dataclasses import dataclass
 
 from kafkasup.shared.api.outputs import Output, SendError
 from kafkasup.shared.backoff import backoff
-from kafkasup.shared.clock import Clock
+from kafkasup.shared.clock import Clock, ring
 from kafkasup.shared.config.client_settings import handler_timeout_s
 from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.errors import Misconfigured
@@ -90,7 +89,7 @@ class Sender:
         began, timeout_s = self.clock.now(), handler_timeout_s(self.settings)
         patience_s = min(_PATIENCE_S, timeout_s / 4)
         self._inbox.append(request := _Request(list(outputs), is_alone, self.clock.bell()))
-        self._ring()
+        ring(self._bell)
         more_s = min(sum(each.size for each in outputs) / _SLOW_BYTES_PER_S, timeout_s / 2)
         is_answered = request.bell.acquire(timeout=patience_s + more_s)
         request.is_over = True
@@ -164,8 +163,4 @@ class Sender:
 
     def _on_event(self, event: object) -> None:
         if isinstance(event, OutputsWait):
-            self._ring()
-
-    def _ring(self) -> None:
-        with contextlib.suppress(RuntimeError):  # It has been rung already.
-            self._bell.release()
+            ring(self._bell)

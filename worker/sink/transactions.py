@@ -4,13 +4,12 @@ So a transaction holds exactly the outputs of what its commit calls finished, wh
 has changed nothing here: the next commit has the same outputs, and newer ones behind them.
 """
 
-import contextlib
 import math
 from dataclasses import dataclass
 
 from confluent_kafka import KafkaError
 
-from kafkasup.shared.clock import Clock
+from kafkasup.shared.clock import Clock, ring
 from kafkasup.shared.errors import Misconfigured
 from kafkasup.worker.core.sending import Collected
 from kafkasup.worker.kafka.member import CLIENT_ERRORS, CommitErrors, Member, Offsets
@@ -73,7 +72,7 @@ class Transactions:
         self._alive_at = self.clock.now()
         collected = {partition: each.returned for partition, each in checkpoints.items()}
         self._current = _Transaction(offsets_of(checkpoints), collected, self.member.group_metadata(), on_answer)
-        self._ring()
+        ring(self._bell)
 
     def wait_for(self, in_flight: Checkpoints, due: Checkpoints, until: float) -> None:
         self._wait(until)
@@ -88,16 +87,12 @@ class Transactions:
 
     def close(self) -> None:
         self._is_closed = True
-        self._ring()
+        ring(self._bell)
 
     def _wait(self, until: float) -> None:
         until = max(until, self.clock.now() + _LEAST_PATIENCE_S)
         while not (self.poll() or self.breakdown) and self.clock.now() < until:
             self.clock.sleep(0.002)
-
-    def _ring(self) -> None:
-        with contextlib.suppress(RuntimeError):  # It has been rung already.
-            self._bell.release()
 
     def _serve(self) -> None:
         cause = "The thread for transactions has ended."
