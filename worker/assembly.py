@@ -17,6 +17,7 @@ from kafkasup.shared.api.context import MOST_IN_A_TRANSACTION, Context
 from kafkasup.shared.api.functions import Handler
 from kafkasup.shared.clock import Clock
 from kafkasup.shared.config.client_settings import handler_timeout_s
+from kafkasup.shared.config.producer_settings import letters_config, outputs_config
 from kafkasup.shared.config.settings import Settings
 from kafkasup.worker.announcer import Announcer
 from kafkasup.worker.app.loader import Program
@@ -54,7 +55,7 @@ from kafkasup.worker.share.sharing import Sharing
 from kafkasup.worker.shutdown import Shutdown
 from kafkasup.worker.sink.channels import Channel, PlainChannel
 from kafkasup.worker.sink.commits import Commits
-from kafkasup.worker.sink.dead_letters import DeadLetters
+from kafkasup.worker.sink.dead_letter_topics import create_dead_letter_topic
 from kafkasup.worker.sink.giving_up import GivingUp
 from kafkasup.worker.sink.outcomes import Outcomes
 from kafkasup.worker.sink.rounds import Rounds
@@ -129,7 +130,7 @@ class Assembly:
             shutdown=self.shutdown,
             problems=self.problems,
             outcomes=self._outcomes,
-            writer=self._writer(self.transactional_id and f"{self.transactional_id}-trial"),
+            writer=self._writer(outputs_config(settings, self.transactional_id and f"{self.transactional_id}-trial")),
         )
         # Under `dev` the narrator shows each failure.
         self.core.listen(Announcer(clock, self.problems, self.counts, logs_failures=not settings.development))
@@ -171,7 +172,7 @@ class Assembly:
         timeout_s = self.program.handlers[plan.routes[0]].timeout or handler_timeout_s(self.settings)
         return Tasks(self.core, self.clock, self.shutdown, plan.seats, timeout_s)
 
-    def giving_up(self, dead_letters: DeadLetters) -> GivingUp:
+    def giving_up(self) -> GivingUp:
         return GivingUp(
             settings=self.settings,
             routes=self.program.routes,
@@ -181,7 +182,8 @@ class Assembly:
             counts=self.counts,
             disk=self.disk,
             destinations=self.destinations,
-            dead_letters=dead_letters,
+            create_topic=partial(create_dead_letter_topic, self.cluster),
+            writer_for=lambda codec: self._writer(letters_config(self.settings, codec)),
             try_alone=self.sender.try_alone,
         )
 
@@ -290,11 +292,11 @@ class Assembly:
             roster=self.roster,
             outcomes=self._outcomes,
             member=member,
-            transactor=Transactor(self._writer(transactional_id), self.clock),
+            transactor=Transactor(self._writer(outputs_config(self.settings, transactional_id)), self.clock),
         )
 
-    def _writer(self, transactional_id: str) -> Writer:
-        return Writer(self.settings, self.cluster.producer, self.destinations, transactional_id)
+    def _writer(self, config: dict[str, object]) -> Writer:
+        return Writer(config, self.cluster.producer, self.destinations)
 
     def _core(self, tell: Callable[[object], None]) -> Core:
         settings, clock = self.settings, self.clock

@@ -31,7 +31,6 @@ from kafkasup.worker.run.renewal import Renewal
 from kafkasup.worker.run.tasks import Tasks, run_until_done
 from kafkasup.worker.share.neighbours import Neighbours
 from kafkasup.worker.share.sharing import Sharing
-from kafkasup.worker.sink.dead_letters import DeadLetters
 from kafkasup.worker.source.fetch_size import first_fetch_size
 
 _STABLE_AFTER_S = 60
@@ -69,7 +68,7 @@ class Threads:
         self._handed_on: dict[int, tuple[Consumer | None, Inline]] = {}
         """With consumer-per-thread: what a consumer's thread has left for the one that renews it."""
         self._start_service("watch", partial(parts.cluster.watch, parts.shutdown), unless=CLIENT_ERRORS)
-        self._start_service("dead-letters", parts.giving_up(DeadLetters(parts.settings, parts.cluster)).serve)
+        self._start_service("dead-letters", parts.giving_up().serve)
         self._start_service("outputs", parts.sender.serve)
         self._start_service("destinations", parts.destinations.watch, unless=CLIENT_ERRORS)
         executors = self._start_pools(plans) if parts.settings.has_pool else None

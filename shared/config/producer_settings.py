@@ -94,15 +94,20 @@ def outputs_config(settings: Settings, transactional_id: str = "") -> dict[str, 
         "enable.idempotence": True,
         "queue.buffering.max.messages": 2**31 - 1,
         "queue.buffering.max.kbytes": 2**31 - 1,
-        "delivery.report.only.error": True,
+        # A report for each output costs 0.6 µs. It lets the others finish while one destination is slow.
+        "delivery.report.only.error": bool(transactional_id),
     }
 
 
-def letters_config(settings: Settings) -> dict[str, Any]:
-    """The caller waits for each acknowledgement, and tries again itself."""
+def letters_config(settings: Settings, codec: str = "") -> dict[str, Any]:
+    """The caller waits for each acknowledgement, and tries again itself.
+
+    It is not idempotent: that can take a right which an app that sends nothing does not need.
+    """
     return {
         "partitioner": "murmur2_random",
         "linger.ms": 0,
+        "batch.size": 1_000_000,
         **common_config(settings),
         "acks": "all",
         "delivery.timeout.ms": 10_000,
@@ -110,4 +115,10 @@ def letters_config(settings: Settings) -> dict[str, Any]:
         # Sizes are the broker's to judge. With a record in each batch, one refusal fails no other.
         "message.max.bytes": 1_000_000_000,
         "batch.num.messages": 1,
+        **compression(codec),
     }
+
+
+def compression(codec: str) -> dict[str, str]:
+    """With no codec it is left to the user, who may have set either of the client's two names."""
+    return {"compression.codec": codec, "compression.type": codec} if codec else {}

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
 from kafkasup.shared.api.outputs import FRAMING_BYTES, Output
+from kafkasup.shared.config.producer_settings import letters_config
 from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.errors import Trouble
 from kafkasup.supervisor.commands.dlq_topics import DeadLetter, DeadLetterTopics
@@ -111,7 +112,7 @@ class Marks:
         """Returns once the broker has it."""
         topic = marks_topic_of(letter.message.topic())
         if self._producer is None:
-            self._producer = self._topics.cluster.producer_of_letters()
+            self._producer = self._topics.cluster.producer(letters_config(self._settings))
         errors: list[KafkaError | None] = []
 
         def on_delivery(error: KafkaError | None, message: Any) -> None:

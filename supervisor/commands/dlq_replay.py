@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import NamedTuple
 
 from kafkasup.shared.api.context import Context
@@ -11,6 +12,7 @@ from kafkasup.shared.api.outputs import Output
 from kafkasup.shared.api.record import Batch, Record
 from kafkasup.shared.api.store import Assignment
 from kafkasup.shared.clock import Clock
+from kafkasup.shared.config.producer_settings import outputs_config
 from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.errors import Trouble
 from kafkasup.shared.logs import IN_RECORD, Place
@@ -23,7 +25,7 @@ from kafkasup.worker.kafka.cluster import Cluster
 from kafkasup.worker.kafka.destinations import Destinations
 from kafkasup.worker.kafka.member import MemberBroken
 from kafkasup.worker.kafka.transactor import Transactor
-from kafkasup.worker.kafka.writer import IsWanted, Writer, is_refused, refusal_of
+from kafkasup.worker.kafka.writer import Writer, deliver
 from kafkasup.worker.run.hooks import all_hooks, new_runner
 from kafkasup.worker.run.pipeline import bind_handlers
 from kafkasup.worker.sink.letter import own_headers
@@ -44,14 +46,16 @@ def replay(
 ) -> Iterator[Outcome]:
     """The app's hooks run before and after."""
     context, destinations = Context(), Destinations(settings, cluster.describe_destinations, Clock())
-    writer, transactor, pace = Writer(settings, cluster.producer, destinations), None, Pace(settings)
-    context._destinations, context._deliver = destinations, writer.deliver
+    writer, transactor, pace = Writer(outputs_config(settings), cluster.producer, destinations), None, Pace(settings)
+    context._destinations, context._deliver = destinations, partial(deliver, writer.write)
     marks.on_start = pace.started
     with flushed(), closing(writer), closing(new_runner()) as runner, ExitStack() as stack:
         if settings.exactly_once:
-            own = Writer(settings, cluster.producer, destinations, f"{settings.group}-replay-{marks.replay_id}")
-            transactor = stack.enter_context(closing(Transactor(own, Clock())))
-            if error := transactor.connect(_for_a_while()):
+            config = outputs_config(settings, f"{settings.group}-replay-{marks.replay_id}")
+            transactor = Transactor(Writer(config, cluster.producer, destinations), Clock())
+            stack.callback(transactor.close)
+            until = time.monotonic() + _PATIENCE_S
+            if error := transactor.connect(lambda: time.monotonic() < until):
                 raise Trouble(f"Nothing was replayed, because a transaction could not be started: {error.str()}.")
         stack.enter_context(all_hooks(program, context, runner))
         instrument(program, settings)
@@ -76,9 +80,9 @@ def replay(
                 if result is DROP:
                     failure = Trouble("An interceptor dropped it, so its handler did not run.")
                 elif transactor is not None and outputs:
-                    _commit(transactor, outputs, marks.as_output(each, REPLAYED))
+                    deliver(transactor.write, [*outputs, marks.as_output(each, REPLAYED)], _PATIENCE_S)
                 else:
-                    writer.deliver(outputs)
+                    deliver(writer.write, outputs)
             except KeyboardInterrupt:
                 raise
             except MemberBroken as doubt:
@@ -116,19 +120,3 @@ def _record_of(letter: DeadLetter) -> Record:
         headers=own_headers(message.headers()),
         timestamp=origin.timestamp,
     )
-
-
-def _commit(transactor: Transactor, outputs: list[Output], mark: Output) -> None:
-    """After SendError or Trouble no reader sees any of them. After MemberBroken that is not known."""
-    is_wanted = _for_a_while()
-    while error := transactor.commit([*outputs, mark], {}, b"", is_wanted):
-        if refused := list(filter(is_refused, outputs)):
-            raise refusal_of(refused[0])
-        if not is_wanted():
-            raise Trouble(f"The broker has not taken its outputs in {_PATIENCE_S} s: {error.str()}.")
-        time.sleep(0.1)
-
-
-def _for_a_while() -> IsWanted:
-    until = time.monotonic() + _PATIENCE_S
-    return lambda: time.monotonic() < until

@@ -121,9 +121,9 @@ def _(keep_trust, self, now):
     keep_trust(self, now)
 
 
-@bug("a refused dead letter counts as written", GivingUp, "_on_result")
-def _(on_result, self, given_up, error):
-    on_result(self, given_up, None)
+@bug("a refused dead letter counts as written", GivingUp, "_on_failure")
+def _(on_failure, self, given_up, letter, why):
+    self._finish(given_up)
 
 
 @bug("a record that has failed lets go of its lane", Lanes, "free")
@@ -151,7 +151,7 @@ def _(add, self, job, effects, is_behind_effects):
     add(self, job, effects, False)
 
 
-@bug("a failed write counts as delivered", Writer, "write")
+@bug("a failed write counts as delivered", Writer, "advance")
 def _(write, self, *arguments):
     write(self, *arguments)
     return []

@@ -8,6 +8,7 @@ import time
 from kafkasup.shared.api.outputs import NOW, Output
 from kafkasup.shared.clock import Clock
 from kafkasup.shared.config.client_settings import consumer_config
+from kafkasup.shared.config.producer_settings import outputs_config
 from kafkasup.shared.config.settings import Settings
 from kafkasup.worker.app.routes import Subscription
 from kafkasup.worker.kafka.cluster import Cluster
@@ -71,7 +72,7 @@ class Stage:
 
     def writer(self, topic, transactional_id=""):
         destinations = Destinations(self.settings, lambda _: {}, self.clock)
-        return Writer(self.settings, self.cluster(topic).producer, destinations, transactional_id)
+        return Writer(outputs_config(self.settings, transactional_id), self.cluster(topic).producer, destinations)
 
     def output(self, topic, value):
         """All go to one partition. An `out_topic` refuses one that starts with REFUSED_MARK."""

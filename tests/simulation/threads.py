@@ -1,4 +1,4 @@
-"""What the real `worker/threads.py` gets in place of real threads, event loops and its writer of dead letters."""
+"""What the real `worker/threads.py` gets in place of real threads and event loops."""
 
 from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
@@ -10,7 +10,6 @@ from kafkasup.worker import shutdown, threads
 from kafkasup.worker.run import renewal, tasks
 from kafkasup.worker.source.fetch_size import FetchSize
 from tests.simulation.event_loop import Runner
-from tests.simulation.kafka.letters import Letters
 
 _FETCH_BYTES = 1 << 20
 
@@ -38,11 +37,6 @@ def _lock():
     return lock
 
 
-def _letters(settings, cluster):
-    world = (process := getcurrent().process).world
-    return Letters(process.network, world.history.given_up, world.mishaps.letter_fault)
-
-
 _THREADING = SimpleNamespace(
     Thread=_Thread, Lock=_lock, current_thread=lambda: getcurrent().handle, get_ident=lambda: id(getcurrent())
 )
@@ -57,7 +51,6 @@ def model_threads():
             patch.multiple(
                 threads,
                 new_runner=Runner,
-                DeadLetters=_letters,
                 first_fetch_size=lambda *_: FetchSize(*[_FETCH_BYTES] * 3),
             )
         )

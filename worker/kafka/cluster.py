@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from kafkasup.shared import topic_ids
 from kafkasup.shared.api.outputs import Destination
-from kafkasup.shared.config.producer_settings import letters_config
 from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.config.topic_names import matches
 from kafkasup.shared.errors import Misconfigured, nearest
@@ -84,13 +83,8 @@ class Cluster:
 
     def producer(self, config: dict[str, Any]) -> Producer:
         if self.is_dry_run:
-            return cast(Producer, NoProducer(config))
+            return cast(Producer, NoProducer())
         return Producer(config | self._admin.login | self._admin.bootstrap | {"logger": quiet_logger("kafka.producer")})
-
-    def producer_of_letters(self, codec: str | None = None) -> Producer:
-        # The client has two names for the codec, and the user may have set either.
-        codecs = {} if codec is None else {"compression.codec": codec, "compression.type": codec}
-        return self.producer(letters_config(self._settings) | codecs)
 
     def describe_destinations(self, topics: list[str]) -> dict[str, Destination]:
         if self._cluster_id is None:  # See `_describe`.

@@ -10,6 +10,7 @@ from confluent_kafka import KafkaError, KafkaException, Producer
 
 from kafkasup.shared.api.outputs import Output
 from kafkasup.shared.clock import Clock
+from kafkasup.shared.config.producer_settings import compression, outputs_config
 from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.errors import Misconfigured
 from kafkasup.worker.kafka.admin import quiet_logger
@@ -17,7 +18,7 @@ from kafkasup.worker.kafka.destinations import Destinations
 from kafkasup.worker.kafka.login import login_config
 from kafkasup.worker.kafka.member import MemberBroken, Offsets, listed
 from kafkasup.worker.kafka.side_thread import SideThread
-from kafkasup.worker.kafka.writer import AGAIN, IsWanted, Writer, error_of, is_purged, is_refused
+from kafkasup.worker.kafka.writer import AGAIN, IsWanted, Letter, Writer, error_of, is_purged, is_refused
 
 _STEP_S, _FENCE_S = 0.5, 5
 _LONGEST_S = 900
@@ -55,33 +56,30 @@ class Transactor:
             self._side_thread.close()
             self._side_thread = None
 
-    def connect(self, is_wanted: IsWanted) -> KafkaError | None:
+    def connect(self, is_wanted: IsWanted, timeout_s: float = 0, codec: str = "") -> KafkaError | None:
         """Aborts what this id has left open, and shuts out whoever had it before. Raises Misconfigured.
 
         A transaction cannot end while one of its partitions has no leader, and its id can start no other. Then a spare
         id takes over. That is as safe as a move to another member: the group's offsets fence what an id does not.
         """
-        config = self._writer.config
         if self._clock.now() > self._on_spare_since + _SPARE_FOR_S and not self._writer.destinations.stalled():
             self._spares, self._on_spare_since = 0, math.inf
-            self._set("transactional.id", self._id)
+        name, timeout_s = f"{self._id}-spare-{self._spares}" if self._spares else self._id, timeout_s or self.timeout_s
+        changes = {"transactional.id": name, "transaction.timeout.ms": round(timeout_s * 1000), **compression(codec)}
         try:
-            if self._writer.open():
+            if self._writer.open(changes):
                 # With no connection yet, the client would look for the coordinator only half a second later.
                 with contextlib.suppress(KafkaException):
                     self._writer.producer.list_topics("__consumer_offsets", _STEP_S)
                 self._insist(self._writer.producer.init_transactions, is_wanted, _BLOCKED_AFTER_S)
         except Exception as raised:
             self.close()
-            code, timeout_s = (error := error_of(raised)).code(), int(config["transaction.timeout.ms"]) / 1000
-            if error is _BLOCKED:
+            if (error := error_of(raised)) is _BLOCKED:
                 self._spares, self._on_spare_since = self._spares + 1, self._clock.now()
-                self._set("transactional.id", f"{self._id}-spare-{self._spares}")
-            elif code == KafkaError.INVALID_TRANSACTION_TIMEOUT and timeout_s > self.timeout_s:
+            elif error.code() == KafkaError.INVALID_TRANSACTION_TIMEOUT and timeout_s > self.timeout_s:
                 self._longest_s = max(timeout_s / 1.5, self.timeout_s)
-            elif why := _REFUSALS.get(code):
-                why = why.format(id=config["transactional.id"])
-                raise Misconfigured(f"exactly_once cannot work, because {why}.") from None
+            elif why := _REFUSALS.get(error.code()):
+                raise Misconfigured(f"exactly_once cannot work, because {why.format(id=name)}.") from None
             return error
         return None
 
@@ -101,14 +99,15 @@ class Transactor:
             ) from None
         return None
 
+    def write(self, outputs: list[Output], is_wanted: IsWanted) -> list[Output]:
+        """A `Write` in a transaction with no offsets. Raises MemberBroken, as `commit` does."""
+        return _all_or_none(outputs, self.commit(outputs, {}, b"", is_wanted))
+
     def try_out(self, outputs: list[Output], is_wanted: IsWanted) -> list[Output]:
-        """Writes them in a transaction that it aborts. Returns those that failed, as `Writer.write` does."""
+        """A `Write` in a transaction that it aborts."""
         if (error := self._write(outputs, is_wanted)) is None:
             self._abort()
-            return []
-        for each in outputs:
-            each.error = each.error or error
-        return outputs
+        return _all_or_none(outputs, error)
 
     def _write(self, outputs: list[Output], is_wanted: IsWanted) -> KafkaError | None:
         """Leaves a transaction open, unless it fails.
@@ -116,14 +115,13 @@ class Transactor:
         Behind a quota or a slow link, one that has run out of time would do so again and again. So the next of about
         that size gets more. Smaller ones do not, since readers wait for that long if this host is lost.
         """
-        for each in outputs:
-            each.error = None
         size, (slow_size, had_s) = sum([each.size for each in outputs]), self._timed_out
         timeout_s = self.timeout_s
         if size >= slow_size / 2 and not self._spares:  # No successor aborts a spare's transaction.
             timeout_s = min(had_s * _MORE_TIME, timeout_s + size // _SLOWEST_BYTES_PER_S, self._longest_s)
-        self._set("transaction.timeout.ms", round(timeout_s * 1000))
-        if error := self.connect(is_wanted):
+        # A transaction has one producer, and that has one codec.
+        codec = next((each.codec for each in outputs if type(each) is Letter and each.codec), "")
+        if error := self.connect(is_wanted, timeout_s, codec):
             return error
         began = self._clock.now()
         error = self._begin_and_produce(outputs, is_wanted)
@@ -132,11 +130,6 @@ class Transactor:
         elif size >= slow_size / 2 and took_s < self.timeout_s / 4 and error is None:
             self._timed_out = math.inf, 0
         return error
-
-    def _set(self, name: str, value: object) -> None:
-        if str(self._writer.config[name]) != str(value):
-            self._writer.config[name] = value
-            self.close()
 
     def _begin_and_produce(self, outputs: list[Output], is_wanted: IsWanted) -> KafkaError | None:
         try:
@@ -200,6 +193,14 @@ class Transactor:
                 return
 
 
+def _all_or_none(outputs: list[Output], error: KafkaError | None) -> list[Output]:
+    if error is None:
+        return []
+    for each in outputs:
+        each.error = (each.error or error) if error is AGAIN else error
+    return outputs
+
+
 def fence(
     settings: Settings, transactional_id: str, clock: Clock, new_producer: Callable[[dict[str, Any]], Any] | None = None
 ) -> str:
@@ -208,8 +209,8 @@ def fence(
     def with_login(config: dict[str, Any]) -> Producer:
         return Producer(config | login_config(settings) | {"logger": quiet_logger("kafka.producer")})
 
-    writer = Writer(settings, new_producer or with_login, Destinations(settings, lambda _: {}, clock), transactional_id)
-    until = clock.now() + _FENCE_S
+    destinations, until = Destinations(settings, lambda _: {}, clock), clock.now() + _FENCE_S
+    writer = Writer(outputs_config(settings, transactional_id), new_producer or with_login, destinations)
     try:
         error = Transactor(writer, clock).connect(lambda: clock.now() < until)
     except Misconfigured as refusal:

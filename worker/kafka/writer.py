@@ -1,28 +1,28 @@
-"""Writes outputs, and says which the broker does not have. The only code that calls their Producer."""
+"""Writes outputs and dead letters, and says which the broker has. It needs no app, so commands use it too."""
 
 import contextlib
-import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException
 
 from kafkasup.shared.api.outputs import ANY_PARTITION, Cause, Output, SendError, send_error
-from kafkasup.shared.config.producer_settings import outputs_config
-from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.errors import Trouble
 from kafkasup.worker.kafka.destinations import Destinations, forbidden, missing
 from kafkasup.worker.kafka.stalls import Stalled, unwritable
 
 IsWanted = Callable[[], bool]
 """Asked several times a second during a wait. False ends it."""
+Write = Callable[[list[Output], IsWanted], list[Output]]
+"""Returns those that the broker may not have, each with its error."""
 
 AGAIN = KafkaError(KafkaError._RETRY, "It went with another output that was refused")
-_UNANSWERED = KafkaError(KafkaError._PURGE_INFLIGHT)
+UNANSWERED = KafkaError(KafkaError._IN_PROGRESS)
+"""The error of an output that is on its way."""
+_UNREPORTED = KafkaError(KafkaError._PURGE_INFLIGHT)
 _STALLED = KafkaError(KafkaError.LEADER_NOT_AVAILABLE)
 _STEP_S, _STEPS_AFTER_A_FAILURE = 0.1, 5
-_COMMANDS_PATIENCE_S = 10
 _TOO_LARGE = KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE
 _MISSING = KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC
 _FOR_GOOD = {
@@ -39,30 +39,36 @@ _FOR_GOOD = {
 """Any other error may pass, so the output is written again."""
 
 
+class Letter(Output):
+    """A dead letter. Size limits apply after compression, so its record may have fitted its own topic only that way."""
+
+    codec: str = ""
+
+
 class Writer:
-    """For one thread. It connects when it is first used."""
+    """For one thread. It connects when it is first used.
+
+    A failure ends all that is on its way. With the settings for outputs, none is written behind one that failed in its
+    partition, so writing the rest again keeps their order.
+    """
 
     def __init__(
-        self,
-        settings: Settings,
-        new_producer: Callable[[dict[str, Any]], Any],
-        destinations: Destinations,
-        transactional_id: str = "",
+        self, config: Mapping[str, Any], new_producer: Callable[[dict[str, Any]], Any], destinations: Destinations
     ) -> None:
-        self.config = outputs_config(settings, transactional_id)
+        self.config, self.destinations = config, destinations
         self.producer: Any = None
-        self._new_producer = new_producer
-        self.destinations = destinations
-        self._batch_bytes = int(self.config["batch.size"])
+        self.unanswered: list[Output] = []
+        self._new_producer, self._opened_with = new_producer, config
+        self._batch_bytes = int(config["batch.size"])
 
-    def open(self) -> bool:
-        """Returns whether that took a new producer. Raises whatever the app's login does."""
+    def open(self, changes: Mapping[str, Any]) -> bool:
+        """With `changes` to its config. Returns whether that took a new producer. Raises what the app's login does."""
         # The broker's limit on size is for a whole batch.
-        if (batch_bytes := int(min(self._batch_bytes, self.destinations.least_bytes))) != self.config["batch.size"]:
-            self.config["batch.size"] = self._batch_bytes = max(batch_bytes, 1)
+        self._batch_bytes = max(int(min(self._batch_bytes, self.destinations.least_bytes)), 1)
+        if (config := {**self.config, **changes, "batch.size": self._batch_bytes}) != self._opened_with:
             self.close()
         if is_new := self.producer is None:
-            self.producer = self._new_producer(self.config)
+            self.producer, self._opened_with = self._new_producer(config), config
         return is_new
 
     def close(self) -> None:
@@ -80,53 +86,32 @@ class Writer:
         except KafkaException:
             self.close()
 
-    def deliver(self, outputs: list[Output]) -> None:
-        """For a command. Returns once the broker has them all. Raises SendError or Trouble."""
-        until = time.monotonic() + _COMMANDS_PATIENCE_S
-        while outputs and (outputs := self.write(outputs, lambda: time.monotonic() < until)):
-            if refused := list(filter(is_refused, outputs)):
-                raise refusal_of(refused[0])
-            if time.monotonic() >= until:
-                topic = outputs[0].topic
-                raise Trouble(f"The broker has not confirmed an output to {topic} in {_COMMANDS_PATIENCE_S} s.")
-            time.sleep(_STEP_S)
-
     def write(self, outputs: list[Output], is_wanted: IsWanted) -> list[Output]:
-        """With no transaction. Returns those that the broker may not have, each with its error."""
-        try:
-            self.open()
-        except Exception as error:
-            return _failed(outputs, error)
-        if failed := self.produce(outputs, is_wanted):
-            self.close()  # It has stopped, to keep order, or remembers a refusal that may be lifted.
+        """A `Write` with no transaction."""
+        failed = self.advance(outputs, is_wanted)
+        while self.unanswered:
+            failed = self.advance([], is_wanted)
         return failed
 
+    def advance(self, outputs: list[Output], is_wanted: IsWanted) -> list[Output]:
+        """Like `write`, but waits only a moment. What is slower stays `unanswered`, and may be passed again."""
+        if self.unanswered:
+            outputs = [each for each in outputs if each.error is not UNANSWERED]
+        else:
+            try:
+                self.open({})
+            except Exception as error:
+                return _failed(outputs, error)
+        self._hand_over(outputs)
+        if failed := self._wait(is_wanted):
+            self.close()  # It has stopped, to keep order, or remembers a refusal that may be lifted.
+        return [each for each in failed if each.error is not None]  # Closing brings the last reports.
+
     def produce(self, outputs: list[Output], is_wanted: IsWanted) -> list[Output]:
-        """Like `write`, on a producer that is open. In each partition, none is written behind one that failed."""
-        if self.destinations.blocked(outputs):
-            return self._refuse_blocked(outputs)
-        produce, rest = self.producer.produce, iter(outputs)
-        try:
-            for each in rest:
-                each.error = None
-                produce(each.topic, each.value, each.key, each.partition, each, None, each.timestamp, each.headers)
-        except Exception as error:
-            _failed(rest, KafkaException(AGAIN))
-            _failed([each], error)
-        is_stuck = False
-
-        def goes_on() -> bool:
-            nonlocal is_stuck
-            is_stuck = is_stuck or self._may_be_stuck(outputs)
-            return is_wanted() and not is_stuck
-
-        self._flush(outputs, goes_on)
-        failed = [each for each in outputs if each.error is not None]
-        if is_stuck:
-            return self._refuse_blocked(failed)
-        self._fit_batches([each for each in failed if each.error.code() in _TOO_LARGE])
-        for topic in {each.topic for each in failed if is_refused(each)}:
-            self.destinations.forget(topic)
+        """A `Write` on a producer that is open, and stays so."""
+        self._hand_over(outputs)
+        while not (failed := self._wait(is_wanted)) and self.unanswered:
+            pass
         return failed
 
     def blame(self, failed: list[Output], cause: KafkaError) -> None:
@@ -137,24 +122,57 @@ class Writer:
         for each in failed:
             each.error = cause if each.topic in barred or not barred else AGAIN
 
-    def _flush(self, outputs: list[Output], is_wanted: IsWanted) -> None:
-        """Returns once each output has had its report. Only those that failed hear of it."""
-        steps_left = math.inf
-        while steps_left > -_STEPS_AFTER_A_FAILURE:
-            try:
-                if not self.producer.flush(_STEP_S):
-                    return
-                has_failed = any(each.error is not None for each in outputs)
-            except KafkaException:  # Once, if the producer has stopped.
-                has_failed = True
-            # After a failure it may hold some outputs for ever. What is in flight gets time, to spare duplicates.
-            steps_left = min(steps_left - 1, _STEPS_AFTER_A_FAILURE if has_failed else math.inf)
-            if steps_left <= 0 or not is_wanted():
-                steps_left = min(steps_left, 0)
-                with contextlib.suppress(KafkaException):
+    def _hand_over(self, outputs: list[Output]) -> None:
+        self.unanswered = self.unanswered + outputs
+        if self.destinations.blocked(outputs):
+            self._refuse_blocked(outputs)
+            return
+        produce, rest = self.producer.produce, iter(outputs)
+        try:
+            for each in rest:
+                each.error = UNANSWERED
+                produce(each.topic, each.value, each.key, each.partition, each, None, each.timestamp, each.headers)
+        except Exception as error:
+            _failed(rest, KafkaException(AGAIN))
+            _failed([each], error)
+
+    def _wait(self, is_wanted: IsWanted) -> list[Output]:
+        """For one step. If it returns any as failed, none is left unanswered."""
+        is_over = is_stuck = has_stopped = False
+        try:
+            is_over = not self.producer.flush(_STEP_S)
+        except KafkaException:  # Only once.
+            has_stopped = True
+        outputs = self.unanswered
+        if not is_over:
+            outputs = self.unanswered = [each for each in outputs if each.error is not None]
+            is_stuck = self._may_be_stuck(outputs)
+            if is_wanted() and not (is_stuck or has_stopped) and all(each.error is UNANSWERED for each in outputs):
+                return []
+            is_over = self._stop(lambda: is_wanted() and not is_stuck)
+        # In a transaction, only those that fail get a report.
+        self.unanswered, with_no_report = [], None if is_over else _UNREPORTED
+        for each in outputs:
+            if each.error is UNANSWERED:
+                each.error = with_no_report
+        failed = [each for each in outputs if each.error is not None]
+        if is_stuck:
+            return self._refuse_blocked(failed)
+        self._fit_batches(list(filter(is_too_large, failed)))
+        for topic in {each.topic for each in failed if is_refused(each) and each.error is not _STALLED}:
+            self.destinations.forget(topic)
+        return failed
+
+    def _stop(self, is_wanted: IsWanted) -> bool:
+        """Returns whether all reports have come. After a failure the client may hold some outputs for ever."""
+        for step in range(2 * _STEPS_AFTER_A_FAILURE):
+            with contextlib.suppress(KafkaException):
+                # What is in flight gets time, to spare duplicates.
+                if step >= _STEPS_AFTER_A_FAILURE or not is_wanted():
                     self.producer.purge()
-        # There is no telling which of them have had no report.
-        _failed([each for each in outputs if each.error is None], KafkaException(_UNANSWERED))
+                if not self.producer.flush(_STEP_S):
+                    return True
+        return False
 
     def _may_be_stuck(self, outputs: list[Output]) -> bool:
         """Behind a partition that has stalled since they were produced."""
@@ -174,6 +192,22 @@ class Writer:
         if len(sizes) > 1 and max(sizes) < self._batch_bytes:
             self._batch_bytes = max(min(self._batch_bytes, sum(sizes)) // 2, *sizes)
             _failed(too_large, KafkaException(AGAIN))
+
+
+def deliver(write: Write, outputs: list[Output], patience_s: float = 10) -> None:
+    """For a command. Returns once the broker has them all. Raises SendError or Trouble."""
+    until = time.monotonic() + patience_s
+    while outputs and (outputs := write(outputs, lambda: time.monotonic() < until)):
+        if refused := list(filter(is_refused, outputs)):
+            raise refusal_of(refused[0])
+        if time.monotonic() >= until:
+            topic, cause = outputs[0].topic, "" if is_purged(outputs[0]) else f": {outputs[0].error.str()}"
+            raise Trouble(f"The broker has not confirmed an output to {topic} in {patience_s} s{cause}.")
+        time.sleep(_STEP_S)
+
+
+def is_too_large(output: Output) -> bool:
+    return output.error is not None and output.error.code() in _TOO_LARGE
 
 
 def is_purged(output: Output) -> bool:

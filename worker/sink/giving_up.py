@@ -3,9 +3,10 @@
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
-from kafkasup.shared.api.outputs import FRAMING_BYTES, Headers, Output, SendError, headers_bytes
+from msgspec.structs import replace
+
+from kafkasup.shared.api.outputs import Output, SendError
 from kafkasup.shared.api.record import record_of
 from kafkasup.shared.api.store import Store
 from kafkasup.shared.clock import Clock, ring
@@ -24,13 +25,23 @@ from kafkasup.worker.core_lock import CoreLock
 from kafkasup.worker.counts import Counts
 from kafkasup.worker.host.disk import Disk
 from kafkasup.worker.kafka.destinations import Destinations, missing
+from kafkasup.worker.kafka.writer import (
+    AGAIN,
+    UNANSWERED,
+    Letter,
+    Writer,
+    is_purged,
+    is_refused,
+    is_too_large,
+    refusal_of,
+)
 from kafkasup.worker.problems import Problems
-from kafkasup.worker.sink.dead_letters import DeadLetters
-from kafkasup.worker.sink.letter import letter_headers
+from kafkasup.worker.sink.letter import letter_headers, letter_of
 
 _FLOOD_FROM, _FLOOD_LASTS_S = 100, 10
-_POLL_S = 0.002
-_NEW_TOPIC_SHOWS_WITHIN_S = 3
+_NEW_TOPIC_SHOWS_WITHIN_S, _PATIENCE_S = 3, 10
+_NEXT_CODEC = {"": "gzip", "gzip": "zstd"}
+"""Tried in turn while a letter is too large, and no sooner: some services refuse compressed records."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -45,12 +56,19 @@ class GivingUp:
     counts: Counts
     disk: Disk
     destinations: Destinations
-    dead_letters: DeadLetters
+    create_topic: Callable[[str, str], str]
+    """See `create_dead_letter_topic`."""
+    writer_for: Callable[[str], Writer]
+    """By codec. Letters have producers of their own, so one that is refused costs no output a second write."""
     try_alone: Callable[[list[Output]], bool]
 
     def __post_init__(self) -> None:
         self._inbox: deque[GivenUp] = deque()
-        self._topics_seen: set[str] = set()
+        self._writers = {codec: self.writer_for(codec) for codec in ("", *_NEXT_CODEC.values())}
+        self._writing: dict[Letter, tuple[GivenUp, float]] = {}
+        """With the time until which each may wait for its answer."""
+        self._prepared: dict[str, str] = {}
+        """For each dead-letter topic in use: why it could not be created, or an empty string."""
         self._bell = self.clock.bell()
         self._bad_records: dict[int, tuple[int, float]] = {}
         """By route: how many were lately given up as bad, and when the last was."""
@@ -61,7 +79,13 @@ class GivingUp:
         while True:
             while self._inbox:
                 self._begin(self._inbox.popleft())
-            self._bell.acquire(timeout=_POLL_S if self.dead_letters.poll() else -1)
+            for codec, writer in self._writers.items():
+                if letters := [each for each in self._writing if each.codec == codec]:
+                    writer.advance([*letters], lambda: True)
+                    for letter in letters:
+                        self._follow(letter)
+            if not self._writing:
+                self._bell.acquire()
 
     def _on_event(self, event: object) -> None:
         if isinstance(event, GivenUp):
@@ -82,46 +106,67 @@ class GivingUp:
         else:
             is_brief = history.failed_writes % 2 == 1
             headers = letter_headers(job.message, settings.live_group, failure, job.attempt, brief=is_brief)
-            # A store's offset moves past the record at once, so the broker must have its letter before that.
-            if settings.exactly_once and not any(each.keeps_offsets for each in self._stores_of(origin)):
-                self._enclose(given_up, headers)
-            else:
-                self.dead_letters.send(job.message, headers, partial(self._on_result, given_up))
+            topic, now_ms = settings.dead_letter_topic_of(origin.partition[0]), int(self.clock.wall() * 1000)
+            self._send(given_up, letter_of(job.message, topic, headers, now_ms))
 
-    def _enclose(self, given_up: GivenUp, headers: Headers) -> None:
-        """Makes the letter the record's one output, unless the broker is known to refuse it."""
-        message, hint = given_up.job.message, ""
-        topic, destinations = self.settings.dead_letter_topic_of(message.topic()), self.destinations
-        size = FRAMING_BYTES + len(message) + len(message.key() or b"") + headers_bytes(headers)
-        letter = Output(topic, message.value(), message.key(), size, headers, timestamp=int(self.clock.wall() * 1000))
+    def _send(self, given_up: GivenUp, letter: Letter) -> None:
+        """With exactly_once the letter becomes the record's one output, unless the broker is known to refuse it."""
         try:
-            is_in_doubt = topic not in self._topics_seen or destinations[topic].obstacle
-            self._topics_seen.add(topic)
-            if is_in_doubt and not (hint := self.dead_letters.create_topic(topic, message.topic())):
-                until = self.clock.now() + _NEW_TOPIC_SHOWS_WITHIN_S
-                while destinations[topic].obstacle == missing(topic) and self.clock.now() < until:
-                    self.clock.sleep(0.05)
-                    destinations.forget(topic)
-            destinations[topic].check(letter)
-            if given_up.history.sends_alone:
+            self._prepare(letter.topic, given_up.origin.partition[0])
+            # A store's offset moves past the record at once, so the broker must have its letter before that.
+            if not self.settings.exactly_once or any(each.keeps_offsets for each in self._stores_of(given_up.origin)):
+                self._writing[letter] = given_up, self.clock.now() + _PATIENCE_S
+                return
+            if letter.size <= (destination := self.destinations[letter.topic]).most_bytes:
+                destination.check(letter)
+            else:
+                letter.codec = letter.codec or _NEXT_CODEC[""]
+            if letter.codec or given_up.history.sends_alone:
                 self.try_alone([letter])
         except (SendError, Postponed) as error:
-            self._on_result(given_up, f"{error}{hint}")
+            self._on_failure(given_up, letter, str(error))
         else:
             self._finish(given_up, letter)
 
-    def _on_result(self, given_up: GivenUp, error: str | None) -> None:
-        origin, job, _, failure = given_up
-        place, topic = place_of(origin, job), self.settings.dead_letter_topic_of(origin.partition[0])
-        if error is not None:
-            with self.core as core:
-                wait_s = core.letter_failed(given_up, self.clock.now())
-            text = f"{place} is held, because its dead letter cannot be written to {topic}: {error}"
-            problem = Problem(text, record=(*origin.partition, job.offset))
-            self.problems.report(("dead letter", origin.token), problem, lasts_s=wait_s + 15)
+    def _prepare(self, topic: str, source: str) -> None:
+        """Blocks while the topic is created."""
+        destinations = self.destinations
+        is_missing = destinations[topic].obstacle == missing(topic)
+        if topic not in self._prepared or (is_missing and not self._prepared[topic]):
+            refusal = self._prepared[topic] = self.create_topic(topic, source)
+            until = self.clock.now() + _NEW_TOPIC_SHOWS_WITHIN_S
+            while not refusal and destinations[topic].obstacle == missing(topic) and self.clock.now() < until:
+                self.clock.sleep(0.05)
+                destinations.forget(topic)
+
+    def _follow(self, letter: Letter) -> None:
+        (given_up, until), error = self._writing[letter], letter.error
+        if error is None:
+            del self._writing[letter]
+            self._finish(given_up)
+            self._note_letter(given_up.origin, given_up.job, given_up.failure)
+        elif error is AGAIN or is_purged(letter):  # It was stopped by another's failure, and is written again.
+            if self.clock.now() > until:
+                self._on_failure(given_up, letter, "The broker did not answer.")
+        elif error is not UNANSWERED:
+            self._on_failure(given_up, letter, str(refusal_of(letter)) if is_refused(letter) else f"{error.str()}.")
+
+    def _on_failure(self, given_up: GivenUp, letter: Letter, why: str) -> None:
+        self._writing.pop(letter, None)
+        if is_too_large(letter) and letter.codec in _NEXT_CODEC:
+            self._send(given_up, replace(letter, codec=_NEXT_CODEC[letter.codec], error=None))
             return
-        self._finish(given_up)
-        self._note_letter(origin, job, failure)
+        # The next letter tries to create the topic again: it may have been deleted.
+        if (refusal := self._prepared.pop(letter.topic, "")) and not letter.codec:
+            why += f" If it is missing, create it: kafkasup could not ({refusal})."
+        elif letter.codec and not is_too_large(letter):
+            why += " It is too large unless it is compressed. Raise the topic's max.message.bytes."
+        origin, job, _, _ = given_up
+        with self.core as core:
+            wait_s = core.letter_failed(given_up, self.clock.now())
+        text = f"{place_of(origin, job)} is held, because its dead letter cannot be written to {letter.topic}: {why}"
+        problem = Problem(text, record=(*origin.partition, job.offset))
+        self.problems.report(("dead letter", origin.token), problem, lasts_s=wait_s + 15)
 
     def _note_letter(self, origin: Origin, job: Job, failure: Failure) -> None:
         place, topic = place_of(origin, job), self.settings.dead_letter_topic_of(origin.partition[0])

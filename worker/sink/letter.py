@@ -1,14 +1,20 @@
-"""A dead letter's headers: the record's own, and then those that Spring for Apache Kafka writes."""
+"""A dead letter. It has its record's headers, and then those that Spring for Apache Kafka writes."""
 
 from typing import Any
 
-from kafkasup.shared.api.outputs import Headers
+from kafkasup.shared.api.outputs import FRAMING_BYTES, Headers, headers_bytes
 from kafkasup.worker.core.failure import Failure
+from kafkasup.worker.kafka.writer import Letter
 
 SPRING = "kafka_dlt-"
 _VERSION = "kafkasup_dlt-version"
 ATTEMPTS = "kafkasup_dlt-attempts"
 _TIMESTAMP_TYPES = ("NoTimestampType", "CreateTime", "LogAppendTime")
+
+
+def letter_of(message: Any, topic: str, headers: Headers, timestamp: int) -> Letter:
+    size = FRAMING_BYTES + len(message) + len(message.key() or b"") + headers_bytes(headers)
+    return Letter(topic, message.value(), message.key(), size, headers, timestamp=timestamp)
 
 
 def own_headers(headers: Headers | None) -> Headers:

@@ -16,6 +16,18 @@ def outputs_of(collected: Collected) -> list[Output]:
     return [each for own in collected.values() for entry in own for each in entry.outputs if not each.is_written]
 
 
+def split_written(collected: Collected) -> tuple[Collected, Collected]:
+    """Each outbox, at its first entry with an output that the broker may not have."""
+    written, rest = {}, {}
+    for partition, entries in collected.items():
+        unwritten = (n for n, entry in enumerate(entries) if not all(each.is_written for each in entry.outputs))
+        count = next(unwritten, len(entries))
+        written[partition] = entries[:count]
+        if count < len(entries):
+            rest[partition] = entries[count:]
+    return written, rest
+
+
 def is_current(collected: Collected) -> bool:
     """False once one of the partitions has been abandoned."""
     return all(partition.unsent.records for partition, entries in collected.items() if entries)

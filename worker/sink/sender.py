@@ -1,4 +1,7 @@
-"""Writes the process's outputs in rounds: all that waits, and then all that has come meanwhile.
+"""Writes the process's outputs in turns: all that waits, and then all that has come meanwhile.
+
+A turn waits only a moment, and finishes each outbox as far as the broker has confirmed it. So a slow destination holds
+back only the partitions that send to it.
 
 With exactly_once, outputs go with each consumer's commits instead. This then only tries out those that met a refusal.
 """
@@ -23,7 +26,7 @@ from kafkasup.worker.kafka.transactor import Transactor
 from kafkasup.worker.kafka.writer import AGAIN, Writer, is_purged, is_refused, refusal_of
 from kafkasup.worker.problems import Problems
 from kafkasup.worker.shutdown import Shutdown
-from kafkasup.worker.sink.outcomes import Outcomes, is_current, outputs_of
+from kafkasup.worker.sink.outcomes import Outcomes, is_current, outputs_of, split_written
 
 _PATIENCE_S, _SLOW_BYTES_PER_S = 10, 100_000
 """Large outputs get longer, or behind a quota they would be written again and again."""
@@ -41,8 +44,19 @@ class _Request:
     outputs: list[Output]
     is_alone: bool
     bell: threading.Lock
+    is_answered: bool = False
     is_over: bool = False
+    """It is answered, or its thread has stopped waiting."""
     refusal: SendError | None = None
+
+    def review(self) -> None:
+        """After a turn in which its outputs were on their way."""
+        refused = list(filter(is_refused, self.outputs))
+        if refused and not self.is_alone:
+            self.is_alone = True  # The refusal may have been meant for another output in its batch.
+        elif refused or not any(each.error for each in self.outputs):
+            self.refusal, self.is_answered, self.is_over = refusal_of(refused[0]) if refused else None, True, True
+            self.bell.release()
 
 
 @dataclass(eq=False, kw_only=True)
@@ -60,11 +74,15 @@ class Sender:
 
     def __post_init__(self) -> None:
         self._is_transactional = self.settings.exactly_once
-        self._write = Transactor(self.writer, self.clock).try_out if self._is_transactional else self.writer.write
+        self._write = Transactor(self.writer, self.clock).try_out if self._is_transactional else self.writer.advance
         self._linger_s = int(self.writer.config["linger.ms"]) / 1000
         self._inbox: deque[_Request] = deque()
         self._bell = self.clock.bell()
         self._failures, self._refuses_until = 0, 0.0
+        self._collected: Collected = {}
+        self._requests: list[_Request] = []
+        """These two have what is on its way from an earlier turn."""
+        self._waiting_since = 0.0
         self.core.listen(self._on_event)
 
     def deliver(self, outputs: list[Output]) -> None:
@@ -112,11 +130,9 @@ class Sender:
             with self.core as core:
                 began = self.clock.now()
                 collected, is_partial = ({}, False) if self._is_transactional else core.collect(began)
-            if collected or requests:
-                together = [each for each in requests if not each.is_alone]
-                if self._round(collected, together) and not is_partial:
-                    for request in [each for each in requests if each.is_alone and not each.is_over]:
-                        self._round({}, [request])
+            if collected or requests or self.writer.unanswered:
+                if self._turn(collected, [each for each in requests if not each.is_alone]) and not is_partial:
+                    self._write_alone([each for each in requests if each.is_alone])
                 rest_s = max(began + self._linger_s - self.clock.now(), SHORT_WAIT_S * is_partial)
             else:
                 self.writer.poll()
@@ -124,35 +140,50 @@ class Sender:
             if rest_s > 0:
                 self._bell.acquire(timeout=rest_s)
 
-    def _round(self, collected: Collected, requests: list[_Request]) -> bool:
-        """Returns whether the broker has it all."""
-        began = self.clock.now()
-        outputs = outputs_of(collected)
+    def _write_alone(self, requests: list[_Request]) -> None:
+        """Each behind all that is on its way, unless some of that fails."""
+        while self.writer.unanswered:
+            if all(each.is_over for each in requests) or not self._turn({}, []):
+                return
+        for request in requests:
+            if not request.is_over:
+                self._turn({}, [request])
+            while self.writer.unanswered:
+                self._turn({}, [])
+
+    def _turn(self, collected: Collected, requests: list[_Request]) -> bool:
+        """Returns whether nothing has failed."""
+        earlier, outputs = self.writer.unanswered, outputs_of(collected)
         outputs += [each for request in requests for each in request.outputs if not each.is_written]
+        collected, requests = self._collected | collected, list(dict.fromkeys(self._requests + requests))
+        if not earlier:
+            self._waiting_since = self.clock.now()
 
         def is_wanted() -> bool:
-            self.outcomes.waiting("A write of outputs", began)
+            self.outcomes.waiting("A write of outputs", self._waiting_since)
             return is_current(collected) and not any(each.is_over for each in requests)
 
-        failed = self._write(outputs, is_wanted) if outputs else []
+        failed = self._write(outputs, is_wanted) if outputs or earlier else []
+        if earlier and earlier[0].error is None:
+            self._waiting_since = self.clock.now()
+        confirmed, rest = collected, Collected()
+        if failed or self.writer.unanswered:
+            for each in earlier + outputs:
+                each.is_written = each.error is None
+            confirmed, rest = split_written(collected)
+        self.outcomes.delivered(confirmed)
         if failed:
-            self._after_failure(outputs, failed)
-            self.outcomes.rewind_refused(collected)
+            self._after_failure(failed)
+            self.outcomes.rewind_refused(rest)
         else:
             self._failures = 0
-            self.outcomes.delivered(collected)
         for request in requests:
-            refused = list(filter(is_refused, request.outputs))
-            if refused and not request.is_alone:
-                request.is_alone = True  # The refusal may have been meant for another output in its batch.
-            elif refused or not any(each.error for each in request.outputs):
-                request.refusal, request.is_over = refusal_of(refused[0]) if refused else None, True
-                request.bell.release()
+            request.review()
+        self._collected = rest if self.writer.unanswered else {}
+        self._requests = [each for each in requests if not each.is_answered] if self.writer.unanswered else []
         return not failed
 
-    def _after_failure(self, outputs: list[Output], failed: list[Output]) -> None:
-        for each in outputs:
-            each.is_written = each.error is None
+    def _after_failure(self, failed: list[Output]) -> None:
         if any(is_refused(each) or each.error is AGAIN for each in failed):
             return
         self._failures += 1

@@ -14,6 +14,7 @@ from confluent_kafka.admin import NewTopic  # type: ignore[attr-defined]
 from kafkasup.shared.api.codec import RegistryError
 from kafkasup.shared.api.outputs import Destination, Output, SendError
 from kafkasup.shared.clock import Clock
+from kafkasup.shared.config.producer_settings import outputs_config
 from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.errors import Misconfigured, Trouble
 from kafkasup.supervisor.commands.reach import reach_topic
@@ -21,7 +22,7 @@ from kafkasup.supervisor.commands.records.lines import LineReader, Shape
 from kafkasup.worker.app.routes import Subscription
 from kafkasup.worker.kafka.cluster import Cluster, Topic
 from kafkasup.worker.kafka.destinations import Destinations
-from kafkasup.worker.kafka.writer import Writer
+from kafkasup.worker.kafka.writer import Writer, deliver
 from kafkasup.worker.problems import Problems
 from kafkasup.worker.sink.dead_letter_topics import TIMEOUT_S, outcome_of
 
@@ -45,7 +46,7 @@ def send(settings: Settings, topic: str, shape: Shape, layout: Layout | None) ->
     if sys.stdin.isatty():
         print("Type one record on each line. Ctrl-D ends.", file=sys.stderr)
     destinations, sent, number = Destinations(settings, cluster.describe_destinations, Clock()), 0, 0
-    with closing(Writer(settings, cluster.producer, destinations)) as writer:
+    with closing(Writer(outputs_config(settings), cluster.producer, destinations)) as writer:
         for lines in _lines_so_far():
             outputs: list[Output] = []
             try:
@@ -59,7 +60,7 @@ def send(settings: Settings, topic: str, shape: Shape, layout: Layout | None) ->
                             outputs.append(output)
             finally:
                 with _explained(f"Only the first {_records(sent)} are sure to have been sent. "):
-                    writer.deliver(outputs)
+                    deliver(writer.write, outputs)
             sent += len(outputs)
     where = "on the embedded cluster" if settings.is_embedded else f"at {','.join(settings.brokers)}"
     print(f"Sent {_records(sent)} to {topic} {where}.")

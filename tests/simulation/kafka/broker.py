@@ -45,6 +45,9 @@ class Mishaps:
     def commit_fault(self):
         """What becomes of a commit that is being sent: None, or a `link.Trouble`."""
 
+    def letter_fault(self):
+        """None, or whether the broker stores a dead letter that it does not acknowledge."""
+
     def write_delay_s(self):
         """For a batch on its way to the broker, or for the answer."""
         return 0

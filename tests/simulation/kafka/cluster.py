@@ -11,6 +11,7 @@ from kafkasup.worker.kafka.admin import TIMEOUT_S
 from kafkasup.worker.kafka.cluster import Topic
 from kafkasup.worker.kafka.log_bounds import Bounds
 from kafkasup.worker.kafka.owners import Owners, unowned
+from tests.simulation.kafka.letters import LetterProducer
 from tests.simulation.kafka.member import Member
 from tests.simulation.kafka.producer import Producer
 
@@ -63,6 +64,9 @@ class Logs:
 
 
 class Cluster:
+    is_embedded = True
+    """Like that cluster, it has every topic that is written to."""
+
     def __init__(self, network, wanted, hand_over_s):
         self._network, self._broker = network, network.broker
         self.wanted = wanted
@@ -76,7 +80,7 @@ class Cluster:
         return Member(self._network, config, topics, listener)
 
     def producer(self, config):
-        return Producer(self._network, config)
+        return (Producer if config.get("enable.idempotence") else LetterProducer)(self._network, config)
 
     def describe_destinations(self, topics):
         return _ask(self._network, lambda: dict.fromkeys(topics, Destination()), {})

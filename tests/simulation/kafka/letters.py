@@ -1,45 +1,37 @@
-"""The model of `worker/sink/dead_letters.py`."""
+"""The model of the client's Producer as it is set up for dead letters: each goes by itself, and may time out."""
 
-from collections import deque
+from functools import partial
 
-_DELIVERY_TIMEOUT_S = 10
-_RETRY_S = 0.1
+from confluent_kafka import KafkaError
+
+from tests.simulation.kafka.coordinator import Entry
+from tests.simulation.kafka.producer import RETRY_S, Producer
 
 
-class Letters:
-    def __init__(self, network, on_stored, draw_fault):
-        """`draw_fault` gives None, or whether the broker stores a letter that it does not acknowledge."""
-        self._network, self._scheduler = network, network.broker.scheduler
-        self._on_stored, self._draw_fault = on_stored, draw_fault
-        self._results = deque()
-        self._unanswered = 0
+class LetterProducer(Producer):
+    def __init__(self, network, config):
+        super().__init__(network, config)
+        self._patience_s = config["delivery.timeout.ms"] / 1000
 
-    def send(self, message, headers, on_result):
-        network, scheduler = self._network, self._scheduler
-        expires_at = scheduler.now + _DELIVERY_TIMEOUT_S
+    def produce(self, topic, value, key, partition, report, _, timestamp, headers):
+        self._enter()
+        self._in_flight[report] = batch = [(Entry((topic, 0), key, value, headers), report)]
+        arrive = partial(self._arrive, report, batch, self._scheduler.now + self._patience_s)
+        self._scheduler.after(self._broker.latency_s(), arrive)
 
-        def answer(error):
-            scheduler.after(network.broker.latency_s(), lambda: self._results.append((on_result, error)), network.gate)
+    def _arrive(self, place, batch, expires_at):
+        broker, code = self._broker, KafkaError._MSG_TIMED_OUT
+        if self._network.is_up:
+            if (is_stored := broker.mishaps.letter_fault()) is not False:
+                broker.observer.written([entry for entry, _ in batch])
+            code = {None: None, True: code, False: KafkaError.TOPIC_AUTHORIZATION_FAILED}[is_stored]
+        elif self._scheduler.now < expires_at:
+            self._scheduler.after(RETRY_S, partial(self._arrive, place, batch, expires_at), self._network.gate)
+            return
+        self._scheduler.after(broker.latency_s(), partial(self._answer, place, batch, code), self._network.gate)
 
-        def arrive():
-            if network.is_up:
-                if (is_stored := self._draw_fault()) is not False:
-                    self._on_stored(message)
-                answer(None if is_stored is None else "The broker refused it, or did not answer.")
-            elif scheduler.now < expires_at:
-                scheduler.after(_RETRY_S, arrive, network.gate)
-            else:
-                answer("The message timed out.")
+    def _stop(self, code):
+        """It goes on."""
 
-        self._unanswered += 1
-        scheduler.after(network.broker.latency_s(), arrive)
-
-    def create_topic(self, topic, source):
-        return ""
-
-    def poll(self):
-        while self._results:
-            on_result, error = self._results.popleft()
-            self._unanswered -= 1
-            on_result(error)
-        return self._unanswered > 0
+    def _note_trouble(self):
+        """That of a letter excuses no repeat of another record."""

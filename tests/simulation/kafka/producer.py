@@ -1,4 +1,4 @@
-"""The model of the client's Producer, as `worker/kafka/writer.py` sets it up: idempotent, and with no gaps."""
+"""The model of the client's Producer, as it is set up for outputs: idempotent, and with no gaps."""
 
 import math
 from collections import defaultdict, deque
@@ -12,7 +12,7 @@ from tests.simulation.kafka.coordinator import Entry
 from tests.simulation.kafka.link import Link
 from tests.simulation.scheduler import Killed
 
-_RETRY_S = 0.1
+RETRY_S = 0.1
 _SLOW_S = 0.1
 
 
@@ -24,7 +24,7 @@ class Producer:
         self._link = Link(network, math.inf)
         self._queued, self._in_flight = defaultdict(deque), {}
         """By topic and partition: pairs of an entry and its delivery report."""
-        self._reports = []
+        self._reports, self._reports_success = [], not config.get("delivery.report.only.error")
         self._fatal = self._abortable = self._waiter = None
         self._call = None
         """The name and the answers of a call that has timed out."""
@@ -37,7 +37,7 @@ class Producer:
     def poll(self, _):
         while self._reports:
             report, code = self._reports.pop(0)
-            report(KafkaError(code), None)
+            report(code and KafkaError(code), None)
 
     def flush(self, timeout_s):
         for place in list(self._queued):
@@ -134,7 +134,7 @@ class Producer:
             code = KafkaError.INVALID_TIMESTAMP if is_refused else broker.coordinator.append(entries, *terms)
         elif self._scheduler.now < expires_at:
             again = partial(self._arrive, place, batch, expires_at)
-            self._scheduler.after(_RETRY_S, lambda: self._in_flight.get(place) is batch and again(), self._network.gate)
+            self._scheduler.after(RETRY_S, lambda: self._in_flight.get(place) is batch and again(), self._network.gate)
             return
         else:
             code = KafkaError._MSG_TIMED_OUT
@@ -147,6 +147,8 @@ class Producer:
             if code:
                 self._fail(batch, code)
                 self._stop(code)
+            elif self._reports_success:
+                self._reports += [(report, None) for _, report in batch]
             self._launch(place)
             self._wake()
 
