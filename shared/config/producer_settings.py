@@ -94,7 +94,7 @@ def outputs_config(settings: Settings, transactional_id: str = "") -> dict[str, 
         "enable.idempotence": True,
         "queue.buffering.max.messages": 2**31 - 1,
         "queue.buffering.max.kbytes": 2**31 - 1,
-        # A report for each output costs 0.6 µs. It lets the others finish while one destination is slow.
+        # A report for each output costs 1 to 2 µs. It lets the others finish while one destination is slow.
         "delivery.report.only.error": bool(transactional_id),
     }
 
