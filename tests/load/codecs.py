@@ -32,6 +32,7 @@ from tests.support.mock_registry import MockRegistry
 
 _BY_TOPIC = {"subject.name.strategy": lambda context, _: f"{context.topic}-{context.field}"}
 _Money = Annotated[Decimal, pydantic.Field(max_digits=12, decimal_places=2)]
+"""So pydantic builds and checks the nested dataclass too. msgspec builds the flat one."""
 
 
 def _types(made):

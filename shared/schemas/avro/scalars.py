@@ -1,9 +1,8 @@
-"""Which Python values each of Avro's simple types takes."""
+"""Which Python values each of Avro's simple types takes, and their bytes."""
 
 import contextlib
-import math
 from collections.abc import Callable, Mapping
-from datetime import date, time, timedelta
+from datetime import date, time
 from decimal import Decimal
 from enum import Enum
 from typing import Any
@@ -12,23 +11,24 @@ from uuid import UUID
 import msgspec
 
 from kafkasup.shared.api.json_values import without_numpy
+from kafkasup.shared.schemas.avro.binary import DOUBLE, FLOAT, LENGTHS, long_bytes
 from kafkasup.shared.schemas.avro.logical import Wrong, logical_of
+from kafkasup.shared.schemas.schema import Write
 
-Fit = Callable[[Any], Any]
-_FLOAT_LIMIT = 2.0**128 - 2.0**103
-"""The least that is rounded to infinity in 32 bits."""
+_Fit = Callable[[Any], Any]
 
 
 def wrong_type(value: Any, wanted: str) -> Wrong:
     return Wrong(f"is of type {type(value).__name__}, where the schema has {wanted}")
 
 
-def scalar(node: Mapping[str, Any], *, from_json: bool = False) -> Fit:
+def scalar(node: Mapping[str, Any], *, from_json: bool = False) -> Write:
     """What it gives raises Wrong. `from_json` takes text for what JSON has no type for, and bytes as base64."""
-    logical, plain = logical_of(node), _PLAIN[node["type"]]
+    logical, (plain, writer) = logical_of(node), _TYPES[node["type"]]
     spelled = from_json and (logical.kind if logical else plain is _bytes and bytes)
 
     def fit(value: Any) -> Any:
+        """As the one class that the writer takes."""
         if isinstance(value, Enum):
             value = value.value
         elif spelled and isinstance(value, str | float):
@@ -40,23 +40,19 @@ def scalar(node: Mapping[str, Any], *, from_json: bool = False) -> Fit:
             return fit(of_python)
         raise wrong_type(value, logical.name if logical else node["type"])
 
-    return fit
+    write = writer(node, fit)
+    if logical is None:
+        return write
+    kind, convert = logical.kind, logical.write
+    return lambda value: write(convert(value) if type(value) is kind else fit(value))
 
 
-def _whole(value: Any, node: Any) -> Any:
-    if not isinstance(value, int) or isinstance(value, bool):
-        return NotImplemented
-    if (value + (value < 0)).bit_length() >= (bits := 32 if node["type"] == "int" else 64):
-        raise Wrong(f"needs more than {bits} bits")
-    return value
+def _whole(value: Any, _: Any) -> Any:
+    return int(value) if isinstance(value, int) and not isinstance(value, bool) else NotImplemented
 
 
-def _fraction(value: Any, node: Any) -> Any:
-    if not (isinstance(value, float) or (type(value) is int and abs(value) <= 2**53)):
-        return NotImplemented
-    if node["type"] == "float" and _FLOAT_LIMIT <= abs(value) < math.inf:
-        raise Wrong("needs more than 32 bits")
-    return float(value)
+def _fraction(value: Any, _: Any) -> Any:
+    return float(value) if isinstance(value, float) or (type(value) is int and abs(value) <= 2**53) else NotImplemented
 
 
 def _string(value: Any, _: Any) -> Any:
@@ -70,25 +66,83 @@ def _string(value: Any, _: Any) -> Any:
 def _bytes(value: Any, node: Any) -> Any:
     if isinstance(value, UUID) and node.get("size") == 16:
         return value.bytes
-    if not isinstance(value, bytes | bytearray):
-        return value if isinstance(value, timedelta) and node.get("logicalType") == "duration" else NotImplemented
-    if len(value) != node.get("size", len(value)):
-        raise Wrong(f"is not {node['size']} bytes long")
-    return bytes(value)
+    return bytes(value) if isinstance(value, bytes | bytearray) else NotImplemented
 
 
-def _symbol(value: Any, node: Any) -> Any:
-    if not isinstance(value, str) or value not in node["symbols"]:
-        raise Wrong(f"is no symbol of enum {node['name']}")
-    return value
+def _null_writer(_: Any, fit: _Fit) -> Write:
+    return lambda value: fit(value) or b""
 
 
-_PLAIN: dict[str, Callable[[Any, Any], Any]] = {
-    "null": lambda value, _: None if value is None else NotImplemented,
-    "boolean": lambda value, _: value if isinstance(value, bool) else NotImplemented,
-    "string": _string,
-    "enum": _symbol,
-    **dict.fromkeys(("int", "long"), _whole),
-    **dict.fromkeys(("float", "double"), _fraction),
-    **dict.fromkeys(("bytes", "fixed"), _bytes),
+def _boolean_writer(_: Any, fit: _Fit) -> Write:
+    return lambda value: b"\1" if (value if type(value) is bool else fit(value)) else b"\0"
+
+
+def _whole_writer(node: Any, fit: _Fit) -> Write:
+    bits = 32 if node["type"] == "int" else 64
+    least, most = -(2 ** (bits - 1)), 2 ** (bits - 1) - 1
+
+    def write(value: Any) -> bytes:
+        if not least <= (number := value if type(value) is int else fit(value)) <= most:
+            raise Wrong(f"needs more than {bits} bits")
+        return long_bytes(number)
+
+    return write
+
+
+def _fraction_writer(node: Any, fit: _Fit) -> Write:
+    pack = (FLOAT if node["type"] == "float" else DOUBLE).pack
+
+    def write(value: Any) -> bytes:
+        number = value if type(value) is float else fit(value)
+        try:
+            return pack(number)
+        except OverflowError:  # It would be rounded to infinity.
+            raise Wrong("needs more than 32 bits") from None
+
+    return write
+
+
+def _string_writer(_: Any, fit: _Fit) -> Write:
+    def write(value: Any) -> bytes:
+        try:
+            data = value.encode() if type(value) is str else str.encode(fit(value))
+        except UnicodeEncodeError:
+            raise Wrong("has a lone surrogate, which UTF-8 cannot hold") from None
+        return (LENGTHS[size] if (size := len(data)) < 64 else long_bytes(size)) + data
+
+    return write
+
+
+def _bytes_writer(node: Any, fit: _Fit) -> Write:
+    size, has_length = node.get("size"), node["type"] == "bytes"
+
+    def write(value: Any) -> bytes:
+        data = value if type(value) is bytes else fit(value)
+        if size is not None and len(data) != size:
+            raise Wrong(f"is not {size} bytes long")
+        return long_bytes(len(data)) + data if has_length else data
+
+    return write
+
+
+def _symbol_writer(node: Any, fit: _Fit) -> Write:
+    indexes = {symbol: long_bytes(index) for index, symbol in enumerate(node["symbols"])}
+
+    def write(value: Any) -> bytes:
+        if (index := indexes.get(value if type(value) is str else fit(value))) is None:
+            raise Wrong(f"is no symbol of enum {node['name']}")
+        return index
+
+    return write
+
+
+_TYPES: dict[str, tuple[Callable[[Any, Any], Any], Callable[[Any, _Fit], Write]]] = {
+    "null": (lambda value, _: None if value is None else NotImplemented, _null_writer),
+    "boolean": (lambda value, _: value if isinstance(value, bool) else NotImplemented, _boolean_writer),
+    "string": (_string, _string_writer),
+    "enum": (lambda value, _: value if isinstance(value, str) else None, _symbol_writer),
+    **dict.fromkeys(("int", "long"), (_whole, _whole_writer)),
+    **dict.fromkeys(("float", "double"), (_fraction, _fraction_writer)),
+    **dict.fromkeys(("bytes", "fixed"), (_bytes, _bytes_writer)),
 }
+"""For each, what converts a value or gives NotImplemented, and what makes its writer."""
