@@ -26,7 +26,7 @@ class Codec(ABC):
     """Only then may a registry in memory stand in. Its ids mean other schemas to every other process."""
     _longest_wait_s: ClassVar[float] = math.inf
     """For the registry. A call that ran into its handler's timeout there would be blamed for that."""
-    _last_made: ClassVar["Codec | None"] = None
+    _first_made: ClassVar["Codec | None"] = None
     """Tells that the app uses a registry, though perhaps only to send."""
 
     @abstractmethod

@@ -3,7 +3,6 @@
 import inspect
 import typing
 from collections.abc import Awaitable, Callable, Iterator
-from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -89,13 +88,15 @@ def builder_of(wanted: Any) -> Builder:
             adapter = TypeAdapter(wanted)
         except PydanticUserError as error:
             raise _cannot_build(wanted, f"it has a part for pydantic, which says: {error.message}") from None
-        return Builder(_redacting(adapter.validate_json, adapter), _redacting(adapter.validate_python, adapter))
+        # The adapter's own method passes on six options, which takes half as long as to build a small model.
+        from_objects = _redacting(lambda objects: adapter.validator.validate_python(objects), adapter)
+        return Builder(_redacting(adapter.validate_json, adapter), from_objects)
     try:
         # msgspec takes any class, at any depth, and only fails once a record has a value for it.
         for part in _parts(msgspec.inspect.type_info(wanted), set()):
             if isinstance(part, msgspec.inspect.CustomType) and not _may_be_json(part.cls):
                 raise TypeError(f"JSON has no form for {getattr(part.cls, '__name__', part.cls)}")
-        from_objects = _redacting(partial(msgspec.convert, type=wanted))
+        from_objects = _redacting(lambda objects: msgspec.convert(objects, wanted))
         return Builder(_redacting(json_reader(wanted)), from_objects, msgspec.json.Decoder(wanted).decode)
     except TypeError as error:
         raise _cannot_build(wanted, str(error)) from None

@@ -5,16 +5,16 @@ import json
 import os
 import pkgutil
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cache, lru_cache
 from typing import Any, ClassVar
 
 from kafkasup.shared.api.codec import Codec, RegistryError
 from kafkasup.shared.api.record import Record
 from kafkasup.shared.errors import Misconfigured
-from kafkasup.shared.schemas.framing import framed, unframed
+from kafkasup.shared.schemas.framing import framed, id_in, split
 from kafkasup.shared.schemas.memory import MemoryRegistry
-from kafkasup.shared.schemas.schema import MOST_CACHED, Format, Registry
+from kafkasup.shared.schemas.schema import MOST_CACHED, Format, Read, Registry, Schema
 
 
 class _Registries:
@@ -30,6 +30,8 @@ class _Registries:
         self._remote: Any = None
 
     def current(self) -> Registry:
+        if (remote := self._remote) is not None and remote.settings is Codec._registry:
+            return remote  # type: ignore[no-any-return]
         if Codec._registry is None and Codec._is_under_test:
             return self._memory
         try:
@@ -75,12 +77,15 @@ class _RegistryCodec(Codec):
         schema: str | Mapping[str, Any] | Sequence[Any] | None = None,
         subject: str | None = None,
     ) -> None:
-        if isinstance(type, str | Mapping):
+        if isinstance(type, (str, Mapping)):
             raise TypeError(f"{self.__class__.__name__} takes a type first. A schema goes in schema=.")
         self._type, self._subject = type, subject
         self._given = schema if schema is None or isinstance(schema, str) else json.dumps(schema)
         self._format = _format(self._format_class, self._extra, type, self._given)
-        Codec._last_made = self
+        self._readers: dict[Hashable, Read] = {}
+        """By all that leads to a record's schema."""
+        if Codec._first_made is None:  # To write to a class makes Python forget its look-ups in it.
+            Codec._first_made = self
 
     @property
     def schema(self) -> str:
@@ -90,21 +95,32 @@ class _RegistryCodec(Codec):
     def decode(self, record: Record, *, is_key: bool = False) -> Any:
         if (data := record.key if is_key else record.value) is None:
             return None
-        schema_id, body = unframed(record, data, is_key)
-        return self._format.reader(_REGISTRIES.current().by_id(schema_id, self._subject_of(record.topic, is_key)))(body)
+        head, body = split(record, data, is_key)
+        key = head, (topic := record.topic), is_key, (registry := _REGISTRIES.current())
+        if (read := self._readers.get(key)) is None:
+            read = self._keep(key, registry.by_id(id_in(head), self._subject_of(topic, is_key)))
+        return read(body)
 
     async def _decode_in_loop(self, record: Record, *, is_key: bool = False) -> Any:
         if (data := record.key if is_key else record.value) is None:
             return None
-        schema_id, body = unframed(record, data, is_key)
-        schema = await _REGISTRIES.current().by_id_in_loop(schema_id, self._subject_of(record.topic, is_key))
-        return self._format.reader(schema)(body)
+        head, body = split(record, data, is_key)
+        key = head, (topic := record.topic), is_key, (registry := _REGISTRIES.current())
+        if (read := self._readers.get(key)) is None:
+            read = self._keep(key, await registry.by_id_in_loop(id_in(head), self._subject_of(topic, is_key)))
+        return read(body)
+
+    def _keep(self, key: Hashable, schema: Schema) -> Read:
+        if len(self._readers) >= MOST_CACHED:
+            self._readers.clear()  # The registry and the format still know the recent ones.
+        read = self._readers[key] = self._format.reader(schema)
+        return read
 
     def encode(self, value: Any, topic: str, *, is_key: bool = False) -> bytes:
         subject, form, registry = self._subject_of(topic, is_key), self._format, _REGISTRIES.current()
         if self._given is not None:
             return framed(subject, registry.register(subject, form.own_schema), form, value)
-        if self._type is None and not isinstance(value, Mapping | list | tuple):
+        if self._type is None and not isinstance(value, (dict, list, tuple, Mapping)):
             form = _format(self._format_class, self._extra, value.__class__, None, only_writes=True)
         return registry.write_with_latest(subject, form, value)
 

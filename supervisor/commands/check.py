@@ -65,7 +65,7 @@ def _findings(settings: Settings) -> Iterator[Finding]:
     has_format = False
     for own in sets:
         program = load_program(own)
-        has_format |= Codec._last_made is not None
+        has_format |= Codec._first_made is not None
         plan_pools(program, own)
         handlers = [program.handlers[route] for route in program.routes.in_use()]
         names = ", ".join(each.function.name for each in handlers)

@@ -42,11 +42,11 @@ class Program:
 
 def load_program(settings: Settings) -> Program:
     """Runs the user's module. Raises Misconfigured, from the module's own exception if it raised one."""
-    Codec._registry, Codec._last_made = settings.registry, None
+    Codec._registry, Codec._first_made = settings.registry, None
     program = program_of(import_app(settings), settings)
     timeouts = [handler.own_settings.get("handler_timeout", settings.handler_timeout) for handler in program.handlers]
     Codec._longest_wait_s = min(each or math.inf for each in timeouts) / 2
-    for codec in (Codec._last_made, *(each.codec for handler in program.handlers for each in handler.decoders)):
+    for codec in (Codec._first_made, *(each.codec for handler in program.handlers for each in handler.decoders)):
         if codec is not None:
             codec._check()
     return program
