@@ -124,7 +124,7 @@ def evolved(rng, node, names):
         return node
     fields = [each | {"type": evolved(rng, each["type"], names)} for each in node["fields"] if rng.random() < 0.8]
     fields = [rng.choice([each, each | {"name": next(names), "aliases": [each["name"]]}]) for each in fields]
-    added = [("bytes", "ÿ"), (["null", "int"], None), ({"type": "array", "items": "double"}, [1]), ("long", -65)]
+    added = [("bytes", "ÿ"), (["null", "int"], None), ({"type": "array", "items": "double"}, [1]), ("float", 0.1)]
     for kind, default in rng.sample(added, rng.randrange(3)):
         fields.append({"name": next(names), "type": kind} | ({"default": default} if rng.random() < 0.95 else {}))
     return node | {"fields": rng.sample(fields, len(fields))}

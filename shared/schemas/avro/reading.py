@@ -128,6 +128,8 @@ class _Readers:
         """It is read anew for each record, so that no two share a list."""
         if data is None:
             return _refusing("it lacks a value, and that has no default", field["name"])
+        if isinstance(default := field["default"], float):  # As the app wrote it, and not cut to 32 bits.
+            return lambda _: default
         read = self._defaults.of(field["type"], field["type"], field["name"])
         return lambda _: read(BytesIO(data).read)
 
