@@ -1,11 +1,13 @@
 PYTHON ?= python3
+PYTHONS ?= 3.11 3.12 3.13 3.14 3.14t
 BIN := .venv/bin
 READY := .venv/.ready
+C_TYPES := $(shell find shared worker -name '*.pxd')
 
 # The tests start Python thousands of times, and each start would compile it all again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick test long lint kafka registry loadtest chaos simulate planted
+.PHONY: demo quick test long lint kafka registry loadtest chaos simulate planted wheels
 
 demo: $(READY)
 	@$(BIN)/python examples/demo.py
@@ -47,15 +49,26 @@ loadtest: $(READY)
 chaos: $(READY)
 	@$(BIN)/python -m tests.chaos.chaos $(ARGS)
 
+# The simulation stops a worker between any two stores to its journal, which takes the plain source.
+simulate planted: export KAFKASUP_PLAIN_PYTHON = 1
+
 simulate: $(READY)
 	@$(BIN)/python -m tests.simulation.simulate $(ARGS)
 
 planted: $(READY)
 	@$(BIN)/python -m tests.simulation.planted $(ARGS)
 
-$(READY): pyproject.toml
+wheels: $(READY)
+	@rm -rf dist
+	@$(BIN)/uv build -q --sdist
+	@for each in $(PYTHONS); do $(BIN)/uv build --wheel --python $$each --out-dir dist/raw dist/*.tar.gz || exit; done
+	@$(BIN)/uv tool run -q --with patchelf auditwheel repair --wheel-dir dist dist/raw/*.whl
+	@rm -r dist/raw
+
+$(READY): pyproject.toml setup.py $(C_TYPES) $(C_TYPES:.pxd=.py)
 	@echo "Setting up .venv"
 	@if command -v uv >/dev/null; then uv venv -q --allow-existing --python '>=3.11' .venv; \
 	else $(PYTHON) -m venv .venv && $(BIN)/pip install -q uv; fi
-	@PATH="$$PATH:$(BIN)" uv pip install -q --compile-bytecode --python $(BIN)/python -e . --all-extras -r pyproject.toml --group dev
+	@PATH="$$PATH:$(BIN)" uv pip install -q --compile-bytecode --python $(BIN)/python -e . --reinstall-package kafkasup \
+		--all-extras -r pyproject.toml --group dev
 	@touch $@

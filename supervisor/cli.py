@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from kafkasup._compiled import is_compiled
 from kafkasup.shared.clock import Clock
 from kafkasup.shared.config.settings import DECLARED, Settings
 from kafkasup.shared.config.sources import CONFIG_FILE
@@ -71,7 +72,7 @@ def _print_version(is_asked: bool) -> None:
     if is_asked:
         from importlib.metadata import version
 
-        print(f"kafkasup {version('kafkasup')}")
+        print(f"kafkasup {version('kafkasup')}, {'compiled' if is_compiled() else 'plain Python'}")
         raise typer.Exit
 
 

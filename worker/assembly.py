@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from random import Random
 from types import SimpleNamespace
-from typing import TypeVar
 
 from kafkasup.shared.api.context import MOST_IN_A_TRANSACTION, Context
 from kafkasup.shared.api.functions import Handler
@@ -43,6 +42,7 @@ from kafkasup.worker.problems import Problems
 from kafkasup.worker.roster import Roster
 from kafkasup.worker.run.caller import Caller
 from kafkasup.worker.run.executor import Executor, Executors
+from kafkasup.worker.run.full_cpu import FullCpu
 from kafkasup.worker.run.inline import Inline
 from kafkasup.worker.run.pipeline import bind_handlers
 from kafkasup.worker.run.plan import PoolPlan
@@ -68,8 +68,6 @@ from kafkasup.worker.source.group_state import GroupState
 from kafkasup.worker.source.intake import Intake
 from kafkasup.worker.source.listeners import Listeners
 from kafkasup.worker.source.source import Source
-
-_Caller = TypeVar("_Caller", bound=Caller)
 
 
 def rules_of(handler: Handler, settings: Settings) -> HandlerRules:
@@ -101,6 +99,8 @@ class Assembly:
     clock: Clock = field(default_factory=Clock)
     random: Random = field(default_factory=Random)
     take_rate: Callable[[int, float], bool] | None = None
+    only_cpu_s: Callable[[], float] = float
+    """If the worker has one CPU: the time that it has used of it."""
     looks_for_outages: bool = True
     rules_of: Callable[[Handler, Settings], HandlerRules] = rules_of
     lock_of: Callable[[Core, deque[object], Clock], CoreLock] = CoreLock
@@ -145,18 +145,15 @@ class Assembly:
             context._room_bytes = MOST_IN_A_TRANSACTION
         return context
 
-    def caller(
-        self, kind: type[_Caller], seat: int, runner: asyncio.Runner | None = None, first: int | None = None
-    ) -> _Caller:
+    def caller(self, seat: int, runner: asyncio.Runner | None = None, first: int | None = None) -> Caller:
         """The tasks of one handler share the timings of its `first` seat."""
-        context, handlers = self.context(self.rows[seat]), self.program.handlers
-        return kind(
+        context = self.context(self.rows[seat])
+        return Caller(
             seat=seat,
             row=self.rows[seat],
             context=context,
-            handlers=handlers,
+            handlers=self.program.handlers,
             calls=bind_handlers(self.program, context, runner, partial(self.counts.add, "dropped")),
-            timeouts_ms=[math.ceil(1000 * (each.timeout or 0)) for each in handlers],
             timings=self.counts.timings_of(seat if first is None else first),
             counts=self.counts,
             now=self.clock.now,
@@ -168,7 +165,7 @@ class Assembly:
 
     def pool(self, plan: PoolPlan) -> Pool | Tasks:
         if not plan.is_async:
-            return Pool(self.core, self.clock, self.shutdown)
+            return Pool(self.core, self.clock, self.shutdown, FullCpu(self.only_cpu_s))
         timeout_s = self.program.handlers[plan.routes[0]].timeout or handler_timeout_s(self.settings)
         return Tasks(self.core, self.clock, self.shutdown, plan.seats, timeout_s)
 

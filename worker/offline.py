@@ -33,7 +33,6 @@ from kafkasup.worker.core.totals import ConsumerTotals
 from kafkasup.worker.host.disk import Disk
 from kafkasup.worker.kafka.member import Stored
 from kafkasup.worker.problems import Problems
-from kafkasup.worker.run.caller import Caller
 from kafkasup.worker.run.hooks import all_hooks, new_runner
 from kafkasup.worker.run.inline import Inline
 from kafkasup.worker.run.pipeline import bind_handlers
@@ -141,13 +140,13 @@ def run_offline(app: App, records: list[Record], attempts: int, *, tracing: bool
             looks_for_outages=False,  # A test's bad records are meant to be bad.
             rules_of=_rules_in_a_test,
         )
-        notes, caller = _Notes(parts), parts.caller(Caller, 0, runner)
+        notes, caller = _Notes(parts), parts.caller(0, runner)
         parts.core.listen(notes.on_event)
         caller.context._deliver = notes.deliver
         with all_hooks(parts.program, caller.context, runner):
             instrument(parts.program, settings, is_test=True)
-            calls = list(map(notes.around, bind_handlers(parts.program, caller.context, runner)))
-            inline = parts.inline(replace(caller, calls=calls))
+            caller.rebind(list(map(notes.around, bind_handlers(parts.program, caller.context, runner))))
+            inline = parts.inline(caller)
             for which, messages in logs.items():
                 _run_partition(parts, clock, inline, which, messages, notes)
         return notes.outcome

@@ -25,6 +25,7 @@ from kafkasup.worker.app.at_exit import AT_EXIT_S, disown_finalizers, run_at_exi
 from kafkasup.worker.app.breakpoints import pass_over_breakpoints
 from kafkasup.worker.app.deadlines import deadline, show_deadlines_on
 from kafkasup.worker.app.forks import keep_forks_out
+from kafkasup.worker.app.garbage import allow_collection, pace_collections
 from kafkasup.worker.app.loader import load_program, refuse_green_threads
 from kafkasup.worker.assembly import Assembly
 from kafkasup.worker.host.disk import Disk
@@ -47,8 +48,6 @@ _TICK_S, _STANDBY_TICK_S = 0.2, 0.02
 _GRACE_S = 1.5
 """Past the drain deadline: for the last commit, the leave and the stop hooks."""
 _LEAST_STEP_S, _LAST_SAMPLE_S = 0.05, 1
-_YOUNG_OBJECTS = 2000
-"""As from Python 3.13 on. With the older 700, each fetch of 1,000 records starts a collection."""
 
 
 class Files(NamedTuple):
@@ -73,7 +72,7 @@ def run_worker(settings: Settings, run_dir: RunDir, slot: int, files: Files, *, 
         with deadline("the end of the slot's last process", is_start=True):
             _hold_slot(run_dir, slot)
     disk = Disk(run_dir, settings.group)
-    gc.set_threshold(_YOUNG_OBJECTS)
+    pace_collections()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Or what a handler has printed could die with the process, after its record was committed.
         sys.stdout.reconfigure(line_buffering=True)
@@ -112,6 +111,7 @@ def run_worker(settings: Settings, run_dir: RunDir, slot: int, files: Files, *, 
         problems=problems,
         transactional_id=members[0].transactional_id,
         take_rate=HostRate(settings.rate_limit, files.rate_counter).take if settings.rate_limit else None,
+        only_cpu_s=time.process_time if _has_one_cpu() else float,
     )
     if narrator:
         narrator.listen_to(parts.core, parts.shutdown)
@@ -130,6 +130,10 @@ def retire_slot(settings: Settings, run_dir: RunDir, slot: int) -> int:
     for thread in Retirement(settings, disk, disk.recorded_members(slot)).start():
         thread.join()
     return 0
+
+
+def _has_one_cpu() -> bool:
+    return hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == 1
 
 
 def _time_left(parts: Assembly, most_s: float) -> float:
@@ -301,6 +305,7 @@ class _Worker:
             except Misconfigured as refusal:
                 shutdown.refuse(refusal, parts.settings.drain_timeout)
             self._board.beat(time.monotonic_ns())
+            allow_collection()
             reporter.publish()
             if self._sampler is not None:
                 self._sampler.tick()

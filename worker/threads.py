@@ -20,7 +20,6 @@ from kafkasup.worker.consumer import Consumer
 from kafkasup.worker.core.handler_state import EVENT_LOOP
 from kafkasup.worker.kafka.member import CLIENT_ERRORS, MemberBroken
 from kafkasup.worker.kafka.membership import Membership
-from kafkasup.worker.run.async_run import AsyncCaller
 from kafkasup.worker.run.caller import Caller
 from kafkasup.worker.run.executor import Executor, Executors
 from kafkasup.worker.run.hooks import new_runner, start_failure, thread_hooks
@@ -182,7 +181,7 @@ class Threads:
     @contextlib.contextmanager
     def _seated(self, number: int, renewal: Renewal, unless: tuple[type[Exception], ...] = ()) -> Iterator[Caller]:
         with contextlib.closing(new_runner()) as runner:
-            caller, program = self._parts.caller(Caller, number, runner), self._parts.program
+            caller, program = self._parts.caller(number, runner), self._parts.program
             with (
                 thread_hooks(program, caller.context, None, renewal),
                 renewal.turn(partial(self._changed, number)),
@@ -200,7 +199,7 @@ class Threads:
         ):
             loop, tasks = runner.get_loop(), set()
             for pool in pools:
-                callers = [parts.caller(AsyncCaller, seat, first=pool.seats.start) for seat in pool.seats]
+                callers = [parts.caller(seat, first=pool.seats.start) for seat in pool.seats]
                 for caller in callers:
                     caller.context.thread = context.thread
                 tasks.update(pool.start(loop, callers, renewal))

@@ -43,7 +43,7 @@ class Context:
     """Inside a handler that has a store: its connection, in the open transaction."""
     _assignment: Assignment | None = field(default=None, init=False, repr=False)
     _ask_for_commit: Callable[[], None] | None = field(default=None, init=False, repr=False)
-    _outputs: list[Output] | None = field(default=None, init=False, repr=False)
+    _outputs: list[Output] = field(default_factory=list, init=False, repr=False)
     """An attempt's outputs are put here when it has succeeded."""
     _attempt: "AttemptContext | None" = field(default=None, init=False, repr=False)
     _sent: list[Output] | None = field(default=None, init=False, repr=False)

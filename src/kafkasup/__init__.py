@@ -1,5 +1,9 @@
 """Run a Kafka handler on every core. The public API is `__all__`, here and in `schemas`, `stores`, `testing`."""
 
+from kafkasup import _compiled
+
+_compiled.use_if_current()
+
 from kafkasup.shared.api.app import App
 from kafkasup.shared.api.context import Context
 from kafkasup.shared.api.decoding import DecodeError

@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterator
 from contextlib import closing
 
+from kafkasup._compiled import is_compiled, why_plain
 from kafkasup.shared.api.app import App
 from kafkasup.shared.api.codec import Codec, RegistryError
 from kafkasup.shared.api.functions import UserFunction
@@ -59,6 +60,10 @@ def _findings(settings: Settings) -> Iterator[Finding]:
     check_with_client(settings)
     check_tracing(settings)
     yield Finding("ok", "settings", "kafkasup and the Kafka client accept them.")
+    if is_compiled():
+        yield Finding("ok", "build", "kafkasup runs compiled.")
+    else:
+        yield Finding("warning", "build", f"kafkasup runs as plain Python, which is slower, because {why_plain()}.")
     yield from (Finding("warning", "settings", notice) for notice in settings.notices)
     workers = sum(map(most_workers, sets))
     cores = min(len(usable_cpus(settings)), topology.cpu_quota() or float("inf")) / workers

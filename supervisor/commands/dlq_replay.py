@@ -76,7 +76,6 @@ def replay(
             IN_RECORD.set(Place(origin.topic, origin.partition, origin.offset, origin.offset))
             try:
                 refuse_unrun(result := calls[route](Batch([record]) if program.handlers[route].batch_size else record))
-                context._outputs = None
                 if result is DROP:
                     failure = Trouble("An interceptor dropped it, so its handler did not run.")
                 elif transactor is not None and outputs:
@@ -89,7 +88,6 @@ def replay(
                 raise Trouble(f"The replay stopped at {each.id}. {doubt}. kafkasup dlq list will show.") from None
             except BaseException as raised:
                 failure = raised
-            context._outputs = None
             IN_RECORD.set(None)
             if failure is not None or transactor is None or not outputs:
                 marks.write(each, REPLAYED if failure is None else FAILED)

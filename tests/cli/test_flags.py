@@ -11,7 +11,7 @@ from tests.support.supervisor import kafkasup
 
 def test_version(tmp_path):
     done = kafkasup("--version", cwd=tmp_path)
-    assert (done.returncode, done.stdout) == (0, f"kafkasup {version('kafkasup')}\n")
+    assert (done.returncode, done.stdout.partition(",")[0]) == (0, f"kafkasup {version('kafkasup')}")
 
 
 def test_every_command_but_init_takes_the_same_connection_flags():

@@ -3,8 +3,12 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from tests.load.data import Data
+from tests.upgrade.releases import environ
+
+ROOT = Path(__file__).parents[2]
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,17 @@ def ours(name, *flags, scheme=2, procs=1, threads=4, app="one_by_one", pin=False
     )
 
 
+def twin(contender, build):
+    """The same on another build: the plain source, or a released commit."""
+
+    def command():
+        if build == "plain":
+            return ["env", "KAFKASUP_PLAIN_PYTHON=1", *contender.command()]
+        return ["env", f"PYTHONPATH={environ(build)['PYTHONPATH']}:{ROOT}", *contender.command()]
+
+    return replace(contender, name=f"{contender.name} ({build})", command=command)
+
+
 def sending(outputs, how="pool, 4 threads", **options):
     flag = "--exactly-once" if outputs == "exactly once" else "--no-exactly-once"
     return replace(ours(f"{outputs}, {how}", flag, app="forwards", **options), outputs=outputs)
@@ -71,3 +86,4 @@ def sending(outputs, how="pool, 4 threads", **options):
 
 PER_THREAD = ours("consumer-per-thread, 1 thread", scheme=1, threads=1)
 POOL = ours("pool, 4 threads")
+BATCHES = ours("batches of 1,000, consumer-per-thread", scheme=1, threads=1, app="batches")

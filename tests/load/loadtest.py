@@ -15,11 +15,13 @@ from rich.console import Console
 
 from deploy.kafka.broker import Broker
 from kafkasup.shared.config.kinds import parse_ranges
-from tests.load import peers, report, workloads
+from tests.load import codecs, peers, report, workloads
+from tests.load.contenders import twin
 from tests.load.data import Data
 from tests.load.measure import measure_each
 from tests.support.kafka import Kafka
 from tests.support.scene import Scene, keyed
+from tests.upgrade.releases import RELEASED
 
 console = Console(highlight=False, markup=False, width=None if sys.stdout.isatty() else 130)
 
@@ -81,6 +83,9 @@ def _parser():
     parser.add_argument("--seconds", type=float, help="how long each run is timed; default: 1 to 3, by the workload")
     parser.add_argument("--peers", action="store_true", help="also other frameworks, each in an environment of its own")
     parser.add_argument(
+        "--beside", nargs="+", choices=["plain", *RELEASED], default=[], help="also run kafkasup's rows on these builds"
+    )
+    parser.add_argument(
         "--out", type=Path, default=Path("loadtest-results"), metavar="DIR", help="for JSON and a chart"
     )
     sweep = parser.add_argument_group("a sweep over processes and threads, in place of the workloads")
@@ -124,6 +129,8 @@ def _choose(options, parser, works):
     for index, each in enumerate(chosen):
         contenders = each.contenders + (peers.for_workload(**each.peers) if options.peers and each.peers else [])
         contenders = [contender for contender in contenders if re.search(options.contenders, contender.name)]
+        ours = [contender for contender in contenders if contender.kind == "kafkasup"]
+        contenders += [twin(contender, build) for contender in ours for build in options.beside]
         chosen[index] = replace(each, contenders=contenders, seconds=options.seconds or each.seconds)
     return [each for each in chosen if each.contenders] or parser.error("no contender matches")
 
@@ -144,6 +151,8 @@ def main():
         kafka.close()
     for summary in summaries:
         console.print("", report.table_of(summary))
+    if not (options.only or options.sweep):
+        console.print("", codecs.table(codecs.measure()))
     results = {"machine": report.describe_machine(), "repeats": options.repeats, "workloads": summaries}
     (options.out / "results.json").write_text(json.dumps(results, indent=1))
     report.draw(summaries, options.out / "chart.svg")

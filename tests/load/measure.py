@@ -25,6 +25,7 @@ from kafkasup.shared.ipc.pauses import Pauses, write_pauses
 from kafkasup.shared.ipc.rundir import RunDir
 from kafkasup.supervisor.control import ask_for_json
 from kafkasup.supervisor.protocol import GetStatus
+from tests.load.contenders import ROOT
 from tests.load.outputs import output_faults, read_delays_ms
 from tests.load.traces import DELAY, Traces, faults
 from tests.load.workloads import QUICK, steps_for
@@ -32,7 +33,6 @@ from tests.support.kafka import unique
 from tests.support.supervisor import clean_environ, is_alive, peak_memory
 from tests.support.waiting import wait_until
 
-ROOT = Path(__file__).parents[2]
 TRICKLE_PER_S = 1000
 _SHARED_TUNING = ("queued.", "fetch.", "message.max.bytes", "bootstrap.servers", "group.id")
 

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from rich.table import Table
 
+from kafkasup._compiled import is_compiled
+
 _FIGURES = ("rate", "share", "cpu_us", "p50_ms", "p99_ms", "idle_cpu", "memory_mb")
 _FIGURES += "owner_us", "fetched", "total_mb", "restart_s", "scaled_s"
 _COLUMNS = {
@@ -30,6 +32,7 @@ def describe_machine():
     return {
         "cpu": models[0] if models else platform.machine(),
         "cpus": len(os.sched_getaffinity(0)),
+        "compiled": is_compiled(),
         "python": platform.python_version(),
         **{name: version(name) for name in ("kafkasup", "confluent-kafka")},
     }

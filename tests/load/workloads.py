@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from tests.load.contenders import (
     BARE,
     BARE_FORWARD,
+    BATCHES,
     PER_THREAD,
     POLL,
     POOL,
@@ -68,18 +69,16 @@ def standard():
     return [
         Workload(
             *("no-op", "No-op", "no_op"),
-            [
-                *(BARE, POLL, consumer_per_thread(4), hashed_pool(4), PER_THREAD, POOL),
-                ours("batches of 1,000, consumer-per-thread", scheme=1, threads=1, app="batches"),
-            ],
+            [BARE, POLL, consumer_per_thread(4), hashed_pool(4), PER_THREAD, POOL, BATCHES],
             peers={"style": "quick"},
         ),
-        Workload("json", "JSON decoding", "decode", [BARE, PER_THREAD, POOL], seconds=1, peers={"style": "quick"}),
+        Workload("json", "JSON decoding", "decode", [BARE, PER_THREAD, POOL, BATCHES], peers={"style": "quick"}),
+        Workload("brief", "No-op, on one CPU", "no_op", pinned),
+        Workload("brief", "JSON decoding, on one CPU", "decode", pinned, warm_up_s=1),
         *(
-            Workload("brief", f"{micros} µs of CPU, on one CPU", "brief", pinned, warm_up_s=1, seconds=2, micros=micros)
-            for micros in (5, 13, 50)
+            Workload("brief", f"{micros} µs of CPU, on one CPU", "brief", pinned, warm_up_s=1, micros=micros)
+            for micros in (12, 100)
         ),
-        Workload("brief", "JSON decoding, on one CPU", "decode", pinned, warm_up_s=1, seconds=2),
         Workload(
             *("cpu", "CPU-bound, about 1 ms", "compute"),
             [
@@ -187,7 +186,7 @@ def further():
     """These take longer, and run only if they are named."""
     sizes = {"compute": (1, 2, 8), "wait": (64, 128, 256), "saturate": (16, 24, 32, 64)}
     titles = {"compute": "CPU-bound", "wait": "10 ms of I/O", "saturate": "a service that saturates at 24 callers"}
-    auto = replace(ours("auto, from its 10th second", threads="auto"), warm_up_s=10)
+    auto = ours("auto, from its 10th second", threads="auto")
     small = Data(records=1_000_000)
     growths = {
         "1 million records, 10,000 keys, 8 partitions": small,
@@ -222,7 +221,7 @@ def further():
             Workload(
                 *("auto", f"--threads auto: {titles[work]}", work),
                 [*(ours(f"{threads} threads", threads=threads) for threads in fixed), auto],
-                warm_up_s=1,
+                warm_up_s=10,
                 seconds=3,
             )
             for work, fixed in sizes.items()

@@ -12,15 +12,15 @@ from kafkasup.supervisor.policy.loans import OpenLoans
 from kafkasup.worker.assignments import Assignments
 from kafkasup.worker.core.failure import Interruption
 from kafkasup.worker.core.lanes import Lanes
-from kafkasup.worker.core.ledger import BATCHES, FRONTIER, Ledger
+from kafkasup.worker.core.ledger import Cells, Ledger
 from kafkasup.worker.core.outbox import Outbox
 from kafkasup.worker.core.partition import Partition, State
-from kafkasup.worker.core.runs import Result, Run
+from kafkasup.worker.core.runs import Run
 from kafkasup.worker.core.scheduler import Scheduler
 from kafkasup.worker.core.skip_failing import SkipFailing
 from kafkasup.worker.kafka.writer import AGAIN, Writer
 from kafkasup.worker.run import pipeline
-from kafkasup.worker.run.async_run import AsyncCaller
+from kafkasup.worker.run.async_caller import AsyncCaller
 from kafkasup.worker.share import lender
 from kafkasup.worker.shutdown import Shutdown
 from kafkasup.worker.sink.channels import PlainChannel
@@ -91,11 +91,11 @@ def _(on_error, self, **options):
     return nullcontext()
 
 
-@bug("the journal's frontier is written before its cells", Ledger, "_room")
-def _(room, self, offsets):
-    if count := room(self, offsets):
-        self.words[FRONTIER] = offsets[count - 1] + 1
-    return count
+@bug("the journal's frontier is written before its cells", Ledger, "admit")
+def _(admit, self, waiting, most):
+    if waiting and self.has_room(waiting[0].offset):
+        self.advance(waiting[0].offset + 1)
+    return admit(self, waiting, most)
 
 
 @bug("a retry that is due does not give its partition a turn", Scheduler, "tick")
@@ -127,8 +127,8 @@ def _(on_failure, self, given_up, letter, why):
 
 
 @bug("a record that has failed lets go of its lane", Lanes, "free")
-def _(free, self, done, kept, unstarted, length):
-    free(self, done if kept is None else [*done, kept], None, unstarted, length)
+def _(free, self, done, kept, unstarted):
+    free(self, done if kept is None else [*done, kept], None, unstarted)
 
 
 @bug("a record is charged for its first death", journals, "after_death")
@@ -143,12 +143,14 @@ def _(enter, self, state):
 
 @bug("a record that sent nothing is journalled ahead of its lane's outputs", Partition, "start")
 def _(start, self, *arguments):
-    return replace(start(self, *arguments), is_behind_effects=False)
+    (run := start(self, *arguments)).is_behind_effects = False
+    return run
 
 
-@bug("an async record that sent nothing finishes ahead of its lane's outputs", Run, "add")
-def _(add, self, job, effects, is_behind_effects):
-    add(self, job, effects, False)
+@bug("an async record that sent nothing finishes ahead of its lane's outputs", Run, "split")
+def _(split, self, now):
+    self.is_behind_effects = False
+    return split(self, now)
 
 
 @bug("a failed write counts as delivered", Writer, "advance")
@@ -176,20 +178,19 @@ def _(drop, self, *arguments):
     self._is_sealed = False
 
 
-@bug("what a dead borrower had finished runs again", Partition, "write_off")
-def _(write_off, self, run, *arguments):
-    write_off(self, replace(run, words=defaultdict(lambda: 1, {BATCHES: 0})), *arguments)
+@bug("what a dead borrower had finished runs again", Cells, "is_finished")
+def _(is_finished, self, job):
+    return False
 
 
 @bug("a borrower journals a record ahead of its lane's outputs", lender, "_loan_of")
 def _(loan_of, lent):
-    return loan_of(lent._replace(run=replace(lent.run, is_behind_effects=False)))
+    return loan_of(lent)._replace(is_behind_effects=False)
 
 
-@bug("an async call that was cancelled for a hand-over counts as a success", AsyncCaller, "run_async")
-async def _(run_async, self, *arguments):
-    ended = await run_async(self, *arguments)
-    return (ended[0], Result()) if ended and ended[1].outcome is Interruption.CANCELLED else ended
+@bug("an async call that was cancelled for a hand-over counts as a success", AsyncCaller, "_failed")
+def _(failed, self, *arguments):
+    return None if (outcome := failed(self, *arguments)) is Interruption.CANCELLED else outcome
 
 
 @bug("skip --all-failing takes an outage that the operator was not shown", SkipFailing, "take")

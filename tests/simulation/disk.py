@@ -11,7 +11,9 @@ from kafkasup.worker.core.ledger import FIRST_CELL
 from kafkasup.worker.host.disk import Leftovers
 from tests.simulation.process import Step
 
-_store = list.__setitem__
+WHOLE = slice(None)
+"""Of a memoryview, that is a view of the same words."""
+_load, _store = list.__getitem__, list.__setitem__
 
 
 class RunDir:
@@ -41,6 +43,9 @@ class Words(list):
         super().__init__([0] * count)
         self._step = step
 
+    def __getitem__(self, at):
+        return self if at == WHOLE else _load(self, at)
+
     def __setitem__(self, at, value):
         self._step(Step.JOURNAL)
         _store(self, at, value)
@@ -59,6 +64,10 @@ class SharedWords:
 
     def __len__(self):
         return self._count
+
+    def __getitem__(self, at):
+        assert at == WHOLE
+        return self
 
     def __setitem__(self, at, value):
         assert at < self._count

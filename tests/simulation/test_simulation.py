@@ -29,9 +29,8 @@ def test_they_hold_among_workers_that_share_work(workers):
 
 def test_a_seed_replays_exactly_in_another_process_and_with_a_trace():
     code = "from tests.simulation.simulate import run_seed; print([run_seed(n, len).digest for n in (1, 3)])"
-    other = subprocess.run(
-        [sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": "1"}, capture_output=True, check=True
-    )
+    env = os.environ | {"PYTHONHASHSEED": "1", "KAFKASUP_PLAIN_PYTHON": "1"}
+    other = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, check=True)
     first, second = digests = [run_seed(n).digest for n in (1, 3)]
     assert other.stdout.decode().strip() == str(digests)
     assert first != second

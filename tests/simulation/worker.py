@@ -20,7 +20,7 @@ from kafkasup.worker.run.plan import plan_pools
 from kafkasup.worker.shutdown import Shutdown
 from kafkasup.worker.source.retirement import Retirement
 from kafkasup.worker.threads import Threads
-from tests.simulation.disk import Disk
+from tests.simulation.disk import WHOLE, Disk
 from tests.simulation.kafka.cluster import Cluster
 from tests.simulation.neighbours import Neighbours
 from tests.simulation.process import Process, Step
@@ -43,6 +43,9 @@ class Row(list):
     def __init__(self, process):
         super().__init__([0] * 8)
         self._process, self.call = process, None
+
+    def __getitem__(self, at):
+        return self if at == WHOLE else list.__getitem__(self, at)
 
     def __setitem__(self, at, value):
         self._process.step(Step.ROW)

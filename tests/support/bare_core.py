@@ -7,9 +7,9 @@ from random import Random
 from confluent_kafka import Message
 
 from kafkasup.worker.core.attempts import AttemptsTable
-from kafkasup.worker.core.backlog import Chunk
 from kafkasup.worker.core.breaker import draw_allowance
 from kafkasup.worker.core.core import Core
+from kafkasup.worker.core.jobs import Job
 from kafkasup.worker.core.ledger import Ledger, read_progress
 from kafkasup.worker.core.origin import Origin
 from kafkasup.worker.core.partition import Start
@@ -67,9 +67,7 @@ class BareCore:
     def fetch(self, partition, keys, is_full=False):
         """Returns their offsets."""
         offsets = range(partition.position, partition.position + len(keys))
-        messages = [Message(offset=offset, key=key) for offset, key in zip(offsets, keys, strict=True)]
-        chunk = Chunk(messages, list(keys), [RECORD_BYTES] * len(keys)) if keys else None
-        self.core.admit(partition, chunk, offsets.stop, self.now, is_full=is_full)
+        self.core.admit(partition, list(map(job_at, offsets, keys)), offsets.stop, self.now, is_full=is_full)
         return offsets
 
     def take(self):
@@ -81,18 +79,15 @@ class BareCore:
 
     def run_whole(self, run, each_s=1.0, outputs=()):
         """Returns the offsets that it ran. The first job sends the `outputs`."""
-        jobs = [run.unstarted.pop() for _ in range(len(run.unstarted))]
-        if outputs:
-            run.add_effects(jobs[0].offset, list(outputs))
+        jobs = list(iter(run.pop, None))
         for job in jobs:
-            if job.batch is None and not run.is_behind_effects:
-                run.words[job.cell] = 0
+            run.succeeded(job, list(outputs) if outputs and job is jobs[0] else None)
         self.core.settle(run, Result(calls=len(jobs), took_s=each_s * len(jobs)), self.now)
         return [job.offset for job in jobs]
 
     def fail_first(self, run, failure):
         """Returns its offset."""
-        job = run.unstarted.pop()
+        job = run.pop()
         self.core.settle(run, Result(failure), self.now)
         return job.offset
 
@@ -107,6 +102,10 @@ class BareCore:
 
     def snapshot(self, partition):
         return self.core.snapshot(partition, [], goes_on_sampling=False)
+
+
+def job_at(offset, key=None):
+    return Job().fill(Message(offset=offset, key=key), None, offset, offset if key is None else key, RECORD_BYTES)
 
 
 def offsets_of(run):

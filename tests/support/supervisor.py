@@ -34,7 +34,7 @@ _TEXT_LINE = re.compile(r"\S+ \S+ [A-Z]+ +slot=")
 
 
 def clean_environ(**extra):
-    return {name: value for name, value in os.environ.items() if not name.startswith("KAFKASUP_")} | extra
+    return {name: value for name, value in os.environ.items() if not re.match("KAFKASUP_(?!PLAIN_)", name)} | extra
 
 
 def kafkasup(*arguments, cwd, env=None, typed=""):

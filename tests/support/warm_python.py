@@ -20,7 +20,7 @@ import subprocess
 import sys
 import threading
 
-_READ_AT_START = "PYTHON", "LANG", "LC_", "LD_", "TZ", "TMPDIR", "LOGURU_"
+_READ_AT_START = "PYTHON", "LANG", "LC_", "LD_", "TZ", "TMPDIR", "LOGURU_", "KAFKASUP_PLAIN_"
 _NO_BYTECODE = "PYTHONDONTWRITEBYTECODE"
 
 

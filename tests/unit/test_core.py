@@ -56,8 +56,8 @@ def test_a_run_that_blocks_holds_back_only_the_key_that_it_is_in():
     bare.handler.run_length = 5
     bare.fetch(partition := bare.open(), [b"a", b"b", b"c", b"b", b"a"])
     blocked = bare.take()
-    blocked.words[blocked.unstarted.pop().cell] = 0
-    blocked.unstarted.pop()
+    blocked.succeeded(blocked.pop(), None)
+    blocked.pop()
     assert bare.take() is None
     bare.now += 2 * RUN_LIMIT_S
     assert (bare.run_whole(bare.take()), bare.take()) == ([2, 4], None)
@@ -155,7 +155,7 @@ def test_successes_from_before_a_call_that_hung_do_not_end_an_outage():
     bare.handler.run_length = 10
     bare.fetch(bare.open(), [b"a"] * 10)
     hung = bare.take()
-    hung.unstarted.clear()
+    hung.recall()
     begin_outage(bare)
     bare.core.settle(hung, Result(Failure("TimeoutError", "", fault=Fault.SERVICE), calls=9), bare.now)
     assert bare.handler.breaker.is_slowed

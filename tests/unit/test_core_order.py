@@ -68,10 +68,10 @@ class AgainstTheModel(RuleBasedStateMachine):
     @rule(pick=PICK)
     def start_a_task(self, pick):
         wide = (offered := self._offered())[pick % len(offered)]
-        job = wide.unstarted.pop()
+        job = (own := wide.split(wide.since)).pop()
         assert self._of(wide).state is State.ACTIVE
         assert job.offset in self._may_start(self._of(wide))
-        self.threads.append(Thread(wide.part([job], self.bare.now), job))
+        self.threads.append(Thread(own, job))
 
     @precondition(lambda self: self.threads)
     @rule(pick=PICK, outcome=st.sampled_from(["goes on", "goes on", "goes on", "stops", "fails"]))
@@ -84,10 +84,10 @@ class AgainstTheModel(RuleBasedStateMachine):
             self.core.settle(run, Result(Failure("ValueError", "")), now)
             return
         if job is not None:
-            run.words[job.cell], thread.job = 0, None
+            run.succeeded(job, None)
+            thread.job = None
             del self.unfinished[self._of(run)][job.offset]
-        if run.unstarted and (job is None or outcome == "goes on"):
-            job = run.unstarted.pop()
+        if (job is None or outcome == "goes on") and (job := run.pop()) is not None:
             assert run.route == self.bare.choose(job.message)
             assert job.offset in self._may_start(self._of(run))
             thread.job = job
@@ -131,7 +131,7 @@ class AgainstTheModel(RuleBasedStateMachine):
     def the_totals_add_up(self):
         for partition in self.unfinished:
             out = [thread.run for thread in self.threads for _ in thread.run.jobs]
-            out += [run for run in self.wide_runs for _ in run.unstarted]
+            out += [run for run in self.wide_runs for _ in run.jobs[run.started :]]
             assert partition.running == sum(self._of(run) is partition for run in out)
         if not self.threads:
             records = sum(len(self.unfinished[each]) for each in self.partitions)
@@ -141,7 +141,7 @@ class AgainstTheModel(RuleBasedStateMachine):
         return next(each for each in self.unfinished if each.origin == run.origin)
 
     def _offered(self):
-        return [run for run in self.wide_runs if run.unstarted]
+        return [run for run in self.wide_runs if run.started < len(run.jobs)]
 
     def _may_start(self, partition):
         lanes = self.unfinished[partition]

@@ -65,8 +65,7 @@ def test_nothing_outside_a_class_of_the_core_writes_its_fields():
         for target in foreign_writes(ast.parse(path.read_text()), fields)
         if path.parent.name == "core" or not target.startswith(NOT_THE_CORES)
     }
-    # An executor pops its run's jobs and clears their cells, with no lock and no call. `Run` says so.
-    assert found == {"run/async_run.py: run.unstarted", "run/async_run.py: run.words"}
+    assert found == set()
 
 
 @pytest.mark.parametrize("code", ["other.records += 1", "other.ready.append(1)", "del self._other.ready[0]"])

@@ -1,6 +1,7 @@
 """The ledger and the commit metadata, against a model that is just a set of unfinished offsets."""
 
 import random
+from collections import deque
 
 import pytest
 from hypothesis import given
@@ -11,7 +12,12 @@ from kafkasup.worker.core.attempts import Attempts, AttemptsTable, read_attempts
 from kafkasup.worker.core.ledger import Ledger, read_progress
 from kafkasup.worker.core.metadata import Commit
 from kafkasup.worker.core.progress import Progress
+from tests.support.bare_core import job_at
 from tests.support.memory import Memory
+
+
+def admit(ledger, offsets):
+    return ledger.admit(deque(map(job_at, offsets)), len(offsets))
 
 
 def through_a_commit(progress):
@@ -39,11 +45,11 @@ def test_progress_matches_the_model_through_finishes_hand_overs_and_crashes(seed
         step = draw.random()
         if step < 0.45:
             rest = [offset for offset in log[fetched : fetched + batch] if not start.is_finished(offset)]
-            cells = ledger.admit(rest) if rest else []
-            assert cells or running or not rest
+            jobs = admit(ledger, rest)
+            assert jobs or running or not rest
             assert set(rest) <= unfinished
-            running |= dict(zip(rest, cells, strict=False))
-            fetched = log.index(rest[len(cells)]) if len(cells) < len(rest) else min(fetched + batch, len(log))
+            running |= dict(zip(rest, jobs, strict=False))
+            fetched = log.index(rest[len(jobs)]) if len(jobs) < len(rest) else min(fetched + batch, len(log))
         elif step < 0.85:
             for offset in draw.sample(sorted(running), int(len(running) * draw.choice([0.1, 0.9, 1]))):
                 ledger.finish([running.pop(offset)])
@@ -67,18 +73,19 @@ def test_progress_matches_the_model_through_finishes_hand_overs_and_crashes(seed
 def test_a_full_ledger_fits_however_its_records_end_and_has_room_again_afterwards(gap):
     ledger = Ledger(Memory().grow, Progress(0))
     offsets = range(0, 20_000 * gap, gap)
-    cells = ledger.admit(offsets)
-    assert 200 < len(cells) < len(offsets)
-    assert ledger.admit(offsets[len(cells) :]) == []
-    draw, taken = random.Random(gap), len(cells)
-    draw.shuffle(cells)
-    while len(cells) > 50:
-        for _ in range(len(cells) // 3):
-            ledger.finish([cells.pop()])
+    jobs = admit(ledger, offsets)
+    assert 200 < len(jobs) < len(offsets)
+    assert admit(ledger, offsets[len(jobs) :]) == []
+    draw, taken = random.Random(gap), len(jobs)
+    draw.shuffle(jobs)
+    while len(jobs) > 50:
+        for _ in range(len(jobs) // 3):
+            ledger.finish([jobs.pop()])
         assert through_a_commit(ledger.progress()) == ledger.progress()
-    assert ledger.admit(offsets[taken:])
+    assert admit(ledger, offsets[taken:])
 
 
+@pytest.mark.plain_python
 def test_a_kill_between_any_two_stores_never_skips_a_record():
     memory = Memory()
     ledger = Ledger(memory.grow, Progress(10))
@@ -88,12 +95,15 @@ def test_a_kill_between_any_two_stores_never_skips_a_record():
         def __len__(self):
             return len(memory.words)
 
+        def __getitem__(self, index):
+            return memory.words[index]
+
         def __setitem__(self, index, value):
             memory.words[index] = value
             snapshots.append(read_progress(memory.words.tolist()))
 
     ledger.words = Watched()
-    ledger.admit([10, 11, 15, 40])
+    admit(ledger, [10, 11, 15, 40])
     assert len(snapshots) == 5
     assert not [offset for each in snapshots for offset in (10, 11, 15, 40) if each.is_finished(offset)]
 

@@ -51,7 +51,7 @@ def test_the_ledger_tells_how_far_a_dead_borrower_came():
     bare = BareCore()
     bare.fetch(partition := bare.open(), [b"a", b"b"] * 10)
     loan = lend(bare, 4)
-    loan.run.words[loan.jobs[0].cell] = 0
+    loan.run.cells.finish(loan.jobs[0])
     suspect = Suspect(2, 1, 0, 1, 9)
     bare.core.write_off(loan.account, loan.number, {2: History(suspect, Failure("Died", ""))}, bare.now)
     commit = bare.core.checkpoint(partition).commit

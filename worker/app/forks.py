@@ -12,15 +12,15 @@ from kafkasup.shared.ipc.board import Board
 from kafkasup.shared.ipc.mapped import MappedWords
 from kafkasup.shared.logs import logger
 
-_is_forked = False
+FORKED: list[bool] = []
+"""Not empty in such a process. The hot loop looks here, which spares it a call."""
 
 
 def keep_forks_out(board: Board) -> None:
-    """In a forked process the first look at a journal or a row raises. The hot loops then need no check."""
+    """In a forked process the first look at a journal or a row raises, wherever it comes back."""
 
     def in_child() -> None:
-        global _is_forked
-        _is_forked = True
+        FORKED.append(True)
         for view in (*board.rows, *(each.words for each in MappedWords.alive)):
             view.release()
 
@@ -29,7 +29,7 @@ def keep_forks_out(board: Board) -> None:
 
 def end_if_forked() -> None:
     """Call where an exception from the app's code would otherwise lead to more work, such as its stop hooks."""
-    if not _is_forked:
+    if not FORKED:
         return
     error = sys.exception()
     while not isinstance(error, SystemExit | None):

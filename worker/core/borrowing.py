@@ -3,13 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from kafkasup.worker.core.failure import Failure, Fault
 from kafkasup.worker.core.handler_state import HandlerState
+from kafkasup.worker.core.jobs import Effects
 from kafkasup.worker.core.policy import Outside
 from kafkasup.worker.core.queue import Queue
-from kafkasup.worker.core.runs import Effects, Result, Run
+from kafkasup.worker.core.runs import Result, Run
 from kafkasup.worker.core.scheduler import Scheduler
 from kafkasup.worker.core.throttle import Throttle
 
@@ -38,10 +37,11 @@ class Borrowing:
     def take(self, queue: Queue, thread: int, now: float) -> Run | None:
         while queue.borrowed:
             self._waiting.pop(run := queue.borrowed[0]).remove_borrowed(run)
-            if (left_s := run.since + run.limit_s - now) < 0 or not self._throttle.is_calm(now):
+            if now > run.until or not self._throttle.is_calm(now):
                 self._answer(run, 0, Result(), now)
                 continue
-            self.taken[run := replace(run, thread=thread, since=now, limit_s=left_s)] = None
+            run.move_to(thread, now)
+            self.taken[run] = None
             self._scheduler.count_out(1)
             return run
         return None
@@ -63,12 +63,12 @@ class Borrowing:
             self._waiting.pop(run).remove_borrowed(run)
             self._answer(run, 0, Result(), now)
         for run in filter(is_meant, self.taken):
-            if len(run.jobs) > 1 or run.unstarted:
+            if len(run.jobs) > min(run.started, 1):
                 started = len(run.jobs) - len(run.recall())
                 self._answer(run, started, None, now)
                 run.shorten(started)
 
     def _answer(self, run: Run, started: int, result: Result | None, now: float) -> None:
-        known, ended = run.effects or {}, run.jobs[: started if result else max(started - 1, 0)]
-        effects = {job.offset: known[job.offset] for job in ended if job.offset in known}
+        ended = run.jobs[: started if result else max(started - 1, 0)]
+        effects = {job.offset: job.effects for job in ended if job.effects}
         self._tell(Answered(run, started, effects, result, now))

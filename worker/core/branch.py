@@ -2,7 +2,6 @@
 
 import heapq
 from collections import deque
-from itertools import islice
 
 from kafkasup.worker.core.handler_state import HandlerState
 from kafkasup.worker.core.jobs import Job
@@ -25,7 +24,7 @@ class Branch:
         self.held: list[tuple[float, int, Job]] = []
         """A heap, by when each is due and its offset. See `History`."""
 
-    def make_ready(self, group: list[Job], *, is_urgent: bool = False) -> None:
+    def make_ready(self, group: list[Job], is_urgent: bool) -> None:
         if is_urgent:
             self.ready.appendleft(group)
         else:
@@ -36,21 +35,17 @@ class Branch:
         """The first group, and those after it that fit. The jobs hold their lanes until `Lanes.free` gets them."""
         ready = self.ready
         jobs = ready.popleft()
-        if jobs[0].history is None:
-            while ready and len(jobs) + len(ready[0]) <= length and ready[0][0].history is None:
-                jobs += ready.popleft()
+        while ready and len(jobs) + len(group := ready[0]) <= length and _is_fresh(jobs) and _is_fresh(group):
+            jobs += ready.popleft()
         self.ready_jobs -= len(jobs)
         return jobs
 
     def take_wide(self, width: int) -> list[Job]:
         """The first groups, for as long as each is one job with no history. No two of those share a lane."""
-        ready, jobs = self.ready, []
-        for group in islice(ready, width):
-            if len(group) > 1 or group[0].history is not None:
-                break
-            jobs.append(group[0])
-        for _ in jobs:
-            ready.popleft()
+        ready = self.ready
+        jobs: list[Job] = []
+        while ready and len(jobs) < width and len(group := ready[0]) == 1 and _is_fresh(group):
+            jobs += ready.popleft()
         self.ready_jobs -= len(jobs)
         return jobs
 
@@ -64,3 +59,8 @@ class Branch:
         self.ready.clear()
         self.held.clear()
         self.ready_jobs = 0
+
+
+def _is_fresh(group: list[Job]) -> bool:
+    first = group[0]
+    return first.history is None

@@ -18,12 +18,12 @@ import math
 from collections.abc import Collection, Mapping, Sequence, Set
 
 from kafkasup.shared.api.outputs import Output
-from kafkasup.worker.core.backlog import Chunk
 from kafkasup.worker.core.borrowing import Borrowing
 from kafkasup.worker.core.branch import Branch
 from kafkasup.worker.core.events import GivenUp
 from kafkasup.worker.core.handler_state import BORROWER, HandlerState
 from kafkasup.worker.core.history import History
+from kafkasup.worker.core.jobs import Job
 from kafkasup.worker.core.lending import Account, Lending
 from kafkasup.worker.core.metadata import Commit
 from kafkasup.worker.core.partition import ACTIVE, CLOSED, Checkpoint, Partition, Start
@@ -62,9 +62,9 @@ class Core:
         partition.pause(is_paused)
         return partition
 
-    def admit(self, partition: Partition, chunk: Chunk | None, position: int, now: float, *, is_full: bool) -> None:
+    def admit(self, partition: Partition, jobs: list[Job], position: int, now: float, *, is_full: bool) -> None:
         """See `Partition.admit`. If it `is_full`, no more will come until some have finished."""
-        partition.admit(chunk, position, now)
+        partition.admit(jobs, position, now)
         partition.set_full(is_full)
         self._scheduler.admitted(partition)
 

@@ -1,36 +1,47 @@
-"""A record, or a batch, once it has been let in."""
+"""A record, or a batch, from its fetch until it has finished."""
 
 from bisect import bisect_left
 from collections.abc import Hashable, Mapping
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import msgspec
-
-from kafkasup.worker.core.backlog import Chunk
+from kafkasup.shared.api.outputs import Output
 from kafkasup.worker.core.history import History
+
+if TYPE_CHECKING:  # Cython looks for this import too.
+    import cython
+else:
+    from kafkasup.shared import cython
 
 ONE_LANE = -1
 """That of a partition whose records all keep their order, as batches do."""
 _PIECES = 8
 """For a batch that was running at a death. Each round of the search costs a process, so halves would be too slow."""
 
+Effects = list[Output]
+"""All that one successful attempt has produced. It finishes and commits together with its record."""
 
-class Job(msgspec.Struct, frozen=True, eq=False, gc=False):
-    """One call of a handler that has yet to succeed. A further attempt is a new Job."""
 
-    message: Any
-    offset: int
-    lane: Hashable
-    size: int
-    cell: int
-    """In the ledger. A batch has none, since batches finish in offset order."""
-    route: int
-    history: History | None = None
-    """A job that has one always runs by itself."""
-    batch: list[Any] | None = None
-    """`message` is then the first of these."""
-    attempt: int = 1
+@cython.no_gc
+@cython.freelist(2048)
+@cython.cclass
+class Job:
+    """One call of a handler that has yet to finish. A further attempt is a new Job."""
+
+    __slots__ = "attempt", "batch", "cell", "effects", "history", "lane", "message", "offset", "route", "size", "value"
+
+    def fill(self, message: Any, value: bytes | None, offset: int, lane: Hashable, size: int) -> "Job":
+        """In place of `__init__`, which compiled code cannot call with C numbers. The `lane` is a key or an offset."""
+        self.message, self.value, self.offset, self.lane, self.size = message, value, offset, lane, size
+        self.attempt, self.route = 1, 0
+        self.cell = 0
+        """In the ledger. A batch has none, since batches finish in offset order."""
+        self.history: History | None = None
+        """A job that has one always runs by itself."""
+        self.batch: list[Any] | None = None
+        """`message` is then the first of these."""
+        self.effects: Effects | None = None
+        return self
 
     @property
     def records(self) -> int:
@@ -40,8 +51,27 @@ class Job(msgspec.Struct, frozen=True, eq=False, gc=False):
     def last_offset(self) -> int:
         return self.offset if self.batch is None else int(self.batch[-1].offset())
 
+    def enter(self, cell: int) -> "Job":
+        self.cell = cell
+        return self
+
+    def assign(self, route: int, lane: Hashable, history: History | None) -> "Job":
+        self.route, self.lane, self.history = route, lane, history
+        return self
+
+    def stand_for(self, batch: list[Any] | None, attempt: int) -> "Job":
+        self.batch, self.attempt = batch, attempt
+        return self
+
+    def succeeded(self, effects: Effects) -> None:
+        self.effects = effects
+
+    def copy(self, attempt: int, history: History | None) -> "Job":
+        job = Job().fill(self.message, self.value, self.offset, self.lane, self.size).enter(self.cell)
+        return job.assign(self.route, self.lane, history).stand_for(self.batch, attempt)
+
     def again(self) -> "Job":
-        return msgspec.structs.replace(self, attempt=self.attempt + 1)
+        return self.copy(self.attempt + 1, self.history)
 
     def halves(self) -> "tuple[Job, Job]":
         """Of a batch. The right one has all the bytes, since it finishes last."""
@@ -49,11 +79,21 @@ class Job(msgspec.Struct, frozen=True, eq=False, gc=False):
         return _batch(messages[:middle], 0, self.route), _batch(messages[middle:], self.size, self.route)
 
 
-def batches_of(chunk: Chunk, histories: Mapping[int, History], route: int) -> list[Job]:
-    """One, or several if the chunk holds records with a history."""
-    messages, _, sizes = chunk
+def bytes_of(jobs: list[Job]) -> int:
+    size = 0
+    for job in jobs:
+        size += job.size
+    return size
+
+
+def messages_of(jobs: list[Job]) -> list[Any]:
+    return [job.message for job in jobs]
+
+
+def batches_of(messages: list[Any], size: int, histories: Mapping[int, History], route: int) -> list[Job]:
+    """One, or several if some of the records have a history. The last has all the bytes."""
     if not histories:
-        return [_batch(messages, sum(sizes), route)]
+        return [_batch(messages, size, route)]
     offsets = [message.offset() for message in messages]
     cuts = {0, len(messages)}
     known: dict[int, History] = {}
@@ -66,8 +106,9 @@ def batches_of(chunk: Chunk, histories: Mapping[int, History], route: int) -> li
             known |= dict.fromkeys(starts, history)
         else:
             known = {start: history.for_a_piece() for start in starts} | known
-    return [_batch(messages[a:b], sum(sizes[a:b]), route, known.get(a)) for a, b in pairwise(sorted(cuts))]
+    return [_batch(messages[a:b], size * (b == len(messages)), route, known.get(a)) for a, b in pairwise(sorted(cuts))]
 
 
 def _batch(messages: list[Any], size: int, route: int, history: History | None = None) -> Job:
-    return Job(messages[0], messages[0].offset(), ONE_LANE, size, 0, route, history, messages)
+    job = Job().fill(messages[0], None, messages[0].offset(), ONE_LANE, size)
+    return job.assign(route, ONE_LANE, history).stand_for(messages, 1)

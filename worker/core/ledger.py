@@ -7,24 +7,49 @@ wherever the process is killed: cells first, then the frontier that brings them 
 """
 
 import sys
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 
-from kafkasup.worker.core.metadata import GROUP_BITS, HOLES_BYTES, group_bytes, holes_bytes
+from kafkasup.worker.core.jobs import Job
+from kafkasup.worker.core.metadata import GROUP_BITS, HOLES_BYTES, group_bytes, groups_bytes
 from kafkasup.worker.core.progress import Progress
 
-FIRST_WORD = 2
-"""Those before it are the file's own."""
-FRONTIER = FIRST_WORD
-BATCHES = FRONTIER + 1
+_FRONTIER = 2
+"""The words before it are the file's own."""
+_BATCHES = _FRONTIER + 1
 """A second frontier, which an executor moves with no lock as a batch finishes. The higher of the two counts."""
-FIRST_CELL = BATCHES + 1
+FIRST_CELL = _BATCHES + 1
 _PAGE_WORDS = 512
+_NEXT_GROUP_BYTES = group_bytes(1)
 
 
 def read_progress(words: Sequence[int]) -> Progress:
-    frontier = max(words[FRONTIER], words[BATCHES])
+    frontier = max(words[_FRONTIER], words[_BATCHES])
     cells = filter(None, words[FIRST_CELL:])
     return Progress(frontier, tuple(sorted([cell - 1 for cell in cells if 0 < cell <= frontier])))
+
+
+class Cells:
+    """What an executor has of a ledger, which may be another worker's. It needs no lock."""
+
+    def __init__(self, words: memoryview) -> None:
+        self._words = words[:]  # A view of its own, or the words could not be released in a forked process.
+
+    def __len__(self) -> int:
+        return len(self._words)
+
+    def finish(self, job: Job) -> None:
+        if job.batch is None:
+            cell = job.cell
+            self._words[cell] = 0
+        else:
+            self._words[_BATCHES] = job.last_offset + 1
+
+    def is_finished(self, job: Job) -> bool:
+        if job.batch is not None:
+            return self._words[_BATCHES] > job.last_offset
+        cell = job.cell
+        return not self._words[cell]
 
 
 class Ledger:
@@ -33,67 +58,70 @@ class Ledger:
     def __init__(self, grow: Callable[[int], memoryview], inherited: Progress) -> None:
         self._grow = grow
         self.inherited: Progress | None = inherited if inherited.holes else None
-        self.words = grow(_PAGE_WORDS)
-        self.words[FRONTIER] = inherited.commit_point
-        self._free = list(range(_PAGE_WORDS - 1, FIRST_CELL - 1, -1))
+        self._free: list[int] = []
+        self._add_page(FIRST_CELL)
+        self.words[_FRONTIER] = inherited.commit_point
         # Never less than what the holes take in a commit. Finishing a record does not touch it, to
         # keep that cheap; it is counted again when it stands in the way.
-        self._spent_bytes = 0
+        self._spent_bytes = group_bytes(0)
         self._last_group = 0
         self._recount_at_unfinished = 0
         self._crowded_above = sys.maxsize
 
     @property
     def unfinished(self) -> int:
-        return len(self.words) - FIRST_CELL - len(self._free)
+        return self._unfinished()
 
     @property
     def is_crowded(self) -> bool:
         """It was lately full. Looking for room takes a count of all cells, which is not worth it for a few."""
         return self.unfinished > self._crowded_above
 
-    def admit(self, offsets: Sequence[int]) -> list[int]:
-        """Let in the first of `offsets`, as many as a commit could list as holes. Returns their cells.
+    def admit(self, waiting: deque[Job], most: int) -> list[Job]:
+        """Takes the first jobs away and gives each a cell, for as long as a commit could list them as holes.
 
         Offsets ascend from the frontier, and none that exists may be left out unless it is inherited.
         """
-        if not (count := self.has_room(offsets[0]) and self._room(offsets)):
-            return []
-        free = self._free
-        if count > len(free):
-            size = len(self.words)
-            self.words = self._grow(size + -(-count // _PAGE_WORDS) * _PAGE_WORDS)
-            free[:0] = range(len(self.words) - 1, size - 1, -1)
-        cells = free[-count:]
-        del free[-count:]
-        words = self.words
-        for cell, offset in zip(cells, offsets, strict=False):
-            words[cell] = offset + 1
-        words[FRONTIER] = offsets[count - 1] + 1
-        self._recount_at_unfinished += count
-        return cells
+        words, free, take_first = self.words, self._free, waiting.popleft
+        jobs: list[Job] = []
+        for _ in range(min(most, len(waiting))):
+            job = take_first()
+            if job.offset >> GROUP_BITS != self._last_group or not jobs:
+                if not self.has_room(job.offset):
+                    waiting.appendleft(job)
+                    break
+                self._spent_bytes += self._cost(job.offset >> GROUP_BITS)
+                self._last_group = job.offset >> GROUP_BITS
+            if not free:
+                words = self._add_page(len(self.words))
+            cell = job.enter(free.pop()).cell
+            words[cell] = job.offset + 1
+            jobs.append(job)
+            self._recount_at_unfinished += 1
+        if jobs:
+            self.advance(jobs[-1].offset + 1)
+        return jobs
 
-    def finish(self, cells: list[int]) -> None:
+    def finish(self, jobs: list[Job]) -> None:
         """An executor has cleared its cells already, but the words may have grown into a copy since it started."""
-        words = self.words
-        for cell in cells:
-            words[cell] = 0
-        self._free += cells
+        for job in jobs:
+            self.cells.finish(job)
+            self._free.append(job.cell)
 
     def advance(self, offset: int) -> None:
         """Note that nothing between the frontier and `offset` needs a handler any more."""
-        if offset > self.words[FRONTIER]:
-            self.words[FRONTIER] = offset
+        if offset > self.words[_FRONTIER]:
+            self.words[_FRONTIER] = offset
 
-    def progress(self, frontier: int = 0, cleared: Iterable[int] = ()) -> Progress:
-        """What may be committed. That may go further: up to a `frontier`, and past the records of some cells."""
+    def progress(self, frontier: int = 0, cleared: Iterable[Job] = ()) -> Progress:
+        """What may be committed. That may go further: up to a `frontier`, and past some jobs."""
         words = list(self.words[:FIRST_CELL])
         # Executors go on clearing cells, each lane's in order. Two equal copies show the words of one instant.
         while self.unfinished and (words := self.words.tolist()) != self.words.tolist():
             pass
-        words[BATCHES] = max(words[BATCHES], frontier)
-        for cell in cleared:
-            words[cell] = 0
+        words[_BATCHES] = max(words[_BATCHES], frontier)
+        for job in cleared:
+            words[job.cell] = 0
         progress = read_progress(words)
         return (progress if self.inherited is None else progress.merged(self.inherited)).trimmed()
 
@@ -103,10 +131,10 @@ class Ledger:
 
     def tidy(self) -> None:
         """Forget what the frontier has passed, and if it was lately full, count its room afresh."""
-        if self.inherited is not None and max(self.words[FRONTIER], self.words[BATCHES]) >= self.inherited.frontier:
+        if self.inherited is not None and max(self.words[_FRONTIER], self.words[_BATCHES]) >= self.inherited.frontier:
             self.inherited = None
         if self._crowded_above < sys.maxsize:
-            self._recount(self.own_progress().holes)
+            self._recount()
 
     def forget_inherited(self) -> None:
         self.inherited = None
@@ -114,34 +142,36 @@ class Ledger:
     def has_room(self, offset: int) -> bool:
         """Whether `admit` would take this offset, the next one."""
         group = offset >> GROUP_BITS
-        if not self.unfinished:
+        if not (unfinished := self._unfinished()):
             self._spent_bytes, self._last_group = group_bytes(0), group
-        if self._cost(group) > HOLES_BYTES - self._spent_bytes and self.unfinished <= self._recount_at_unfinished:
-            self._recount(self.own_progress().holes)
+        if self._cost(group) > HOLES_BYTES - self._spent_bytes and unfinished <= self._recount_at_unfinished:
+            self._recount()
         has_room = self._cost(group) <= HOLES_BYTES - self._spent_bytes
-        self._crowded_above = sys.maxsize if has_room else min(self._crowded_above, self.unfinished // 2)
+        self._crowded_above = sys.maxsize if has_room else min(self._crowded_above, unfinished // 2)
         return has_room
 
-    def _room(self, offsets: Sequence[int]) -> int:
-        last = offsets[-1] >> GROUP_BITS
-        # The common case, with no walk: there is room even if every group on the way has a hole.
-        most = self._spent_bytes + (last - self._last_group) * group_bytes(1)
-        if most <= HOLES_BYTES:
-            self._spent_bytes, self._last_group = most, last
-            return len(offsets)
-        for count, offset in enumerate(offsets):
-            spent = self._spent_bytes + self._cost(offset >> GROUP_BITS)
-            if spent > HOLES_BYTES:
-                return count
-            self._spent_bytes, self._last_group = spent, offset >> GROUP_BITS
-        return len(offsets)
+    def _add_page(self, first_cell: int) -> memoryview:
+        self.words = self._grow((first_cell // _PAGE_WORDS + 1) * _PAGE_WORDS)
+        self.cells = Cells(self.words)
+        self._free += range(len(self.words) - 1, first_cell - 1, -1)
+        return self.words
+
+    def _unfinished(self) -> int:
+        return len(self.words) - FIRST_CELL - len(self._free)
 
     def _cost(self, group: int) -> int:
-        return 0 if group == self._last_group else group_bytes(group - self._last_group)
+        distance = group - self._last_group
+        return 0 if distance == 0 else _NEXT_GROUP_BYTES if distance == 1 else group_bytes(distance)
 
-    def _recount(self, holes: Sequence[int]) -> None:
-        self._spent_bytes = holes_bytes(holes)
-        if holes:
-            self._last_group = holes[-1] >> GROUP_BITS
-        # Counting a full table takes about 1 ms, so the next count waits for a sixteenth to finish.
-        self._recount_at_unfinished = len(holes) - 1 - len(holes) // 16
+    def _recount(self) -> None:
+        words, holes, last = self.words, 0, -1
+        groups = set()
+        for cell in range(FIRST_CELL, len(words)):
+            if mark := words[cell]:
+                holes += 1
+                if (group := (mark - 1) >> GROUP_BITS) != last:
+                    groups.add(last := group)
+        self._spent_bytes = groups_bytes(groups) or group_bytes(0)
+        self._last_group = max(groups, default=self._last_group)
+        # Counting takes time, so the next count waits for a sixteenth to finish.
+        self._recount_at_unfinished = holes - 1 - holes // 16

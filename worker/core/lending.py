@@ -10,11 +10,11 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from kafkasup.worker.core.history import History
-from kafkasup.worker.core.jobs import Job
+from kafkasup.worker.core.jobs import Effects, Job
 from kafkasup.worker.core.partition import ACTIVE, Partition
 from kafkasup.worker.core.policy import Outside
 from kafkasup.worker.core.queue import Queue, Turn
-from kafkasup.worker.core.runs import Effects, Run
+from kafkasup.worker.core.runs import Run
 from kafkasup.worker.core.scheduler import Scheduler
 from kafkasup.worker.core.sending import Sending
 from kafkasup.worker.core.throttle import Throttle
@@ -136,6 +136,7 @@ class Lending:
 
 
 def _with(effects: Mapping[int, Effects], run: Run) -> Run:
-    for offset, own in effects.items():
-        run.add_effects(offset, own)
+    for job in run.jobs if effects else ():
+        if job.offset in effects:
+            run.succeeded(job, effects[job.offset])
     return run

@@ -145,8 +145,8 @@ def group_bytes(distance: int) -> int:
     return 2 + ((distance.bit_length() + 6) // 7 or 1)
 
 
-def holes_bytes(holes: Iterable[int]) -> int:
-    groups = sorted({hole >> GROUP_BITS for hole in holes})
+def groups_bytes(with_holes: Iterable[int]) -> int:
+    groups = sorted(with_holes)
     return sum(group_bytes(group - last) for last, group in zip(groups[:1] + groups, groups, strict=False))
 
 

@@ -6,14 +6,13 @@ in which they returned, and a job that sent nothing waits too if its lane may ha
 
 import math
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from typing import NamedTuple
 
 import msgspec
 
 from kafkasup.shared.api.outputs import Output
 from kafkasup.worker.core.jobs import Job
-from kafkasup.worker.core.runs import Effects
 
 _OBJECT_BYTES = 300
 """For an output's objects, here and in the client. Its payload is in both too."""
@@ -23,8 +22,6 @@ class Returned(msgspec.Struct, frozen=True, eq=False, gc=False):
     """Jobs that came back together."""
 
     jobs: list[Job]
-    effects: list[Effects | None]
-    """For each of them."""
     outputs: list[Output]
     size: int
     """What those take in memory."""
@@ -65,17 +62,16 @@ class Outbox:
         """Whether a job that starts now must not finish by itself, though it sends nothing."""
         return self._has_dropped or bool(self.entries)
 
-    def keeps(self, jobs: list[Job], effects: Mapping[int, Effects], now: float) -> bool:
+    def keeps(self, jobs: list[Job], now: float) -> bool:
         """For jobs that have succeeded. If not, they are finished."""
-        own = [effects.get(job.offset) for job in jobs]
-        outputs = [output for each in own if each for output in each]
+        outputs = [output for job in jobs for output in job.effects or ()]
         if not (outputs or self.holds_lanes_back):
             return False
         if self._is_sealed:
             self._has_dropped = True
         else:
             size = 2 * sum([output.size for output in outputs]) + _OBJECT_BYTES * len(outputs)
-            self.entries.append(self._counted(Returned(jobs, own, outputs, size, now), 1))
+            self.entries.append(self._counted(Returned(jobs, outputs, size, now), 1))
         return True
 
     def oldest(self, room_bytes: float) -> tuple[Returned, ...]:
@@ -101,8 +97,7 @@ class Outbox:
         """Returns the jobs that sent those. The first of them stays unfinished, and so do all after it."""
         found = [(n, each) for n, each in enumerate(self.entries) if not refused.isdisjoint(each.outputs)]
         self.drop(found[0][0] if found else len(self.entries))
-        pairs = (pair for _, each in found for pair in zip(each.jobs, each.effects, strict=True))
-        return [job for job, effects in pairs if not refused.isdisjoint(effects or ())]
+        return [job for _, each in found for job in each.jobs if not refused.isdisjoint(job.effects or ())]
 
     def drop(self, keeping: int = 0) -> None:
         self._is_sealed = True

@@ -11,27 +11,26 @@ once its record cannot finish behind the next.
 """
 
 import enum
-import sys
 from collections.abc import Mapping, Sequence, Set
+from itertools import takewhile
 from typing import NamedTuple
 
 from kafkasup.shared.api.outputs import Output
 from kafkasup.shared.backoff import backoff
 from kafkasup.worker.core.attempts import AttemptsTable
-from kafkasup.worker.core.backlog import Chunk
 from kafkasup.worker.core.branch import Branch
 from kafkasup.worker.core.events import LetterCommitted
 from kafkasup.worker.core.failure import Failure, Fault, Interruption
 from kafkasup.worker.core.handler_state import BORROWER
 from kafkasup.worker.core.history import History
-from kafkasup.worker.core.jobs import Job
-from kafkasup.worker.core.ledger import BATCHES, Ledger
+from kafkasup.worker.core.jobs import Job, bytes_of
+from kafkasup.worker.core.ledger import Ledger
 from kafkasup.worker.core.metadata import Commit, fitted
 from kafkasup.worker.core.origin import Origin
 from kafkasup.worker.core.outbox import Outbox, Returned, Unsent
 from kafkasup.worker.core.policy import Outside, Policy
 from kafkasup.worker.core.progress import Progress
-from kafkasup.worker.core.runs import Effects, Run
+from kafkasup.worker.core.runs import Run
 from kafkasup.worker.core.snapshot import Cap, KeySample, PartitionSnapshot
 from kafkasup.worker.core.sorter import LOOK_AHEAD, Choose, Sorter
 from kafkasup.worker.core.totals import ConsumerTotals
@@ -135,7 +134,11 @@ class Partition:
     @property
     def backlog(self) -> int:
         """How many records have yet to be let in."""
-        return self._sorter.backlog.records
+        return len(self._sorter.backlog)
+
+    @property
+    def is_brisk(self) -> bool:
+        return self._sorter.is_brisk()
 
     @property
     def is_full(self) -> bool:
@@ -145,7 +148,7 @@ class Partition:
     def batch_due(self) -> float | None:
         """When its next batch has waited enough. None unless one is filling."""
         sorter = self._sorter
-        is_filling = sorter.batch_wait is not None and sorter.backlog.records and not self._policy.is_fed_in_rounds
+        is_filling = sorter.batch_wait is not None and sorter.backlog and not self._policy.is_fed_in_rounds
         return sorter.batch_due if is_filling else None
 
     @property
@@ -165,7 +168,7 @@ class Partition:
     @property
     def is_stopped_by_outbox(self) -> bool:
         """Whether records in the outbox take all the ledger's room."""
-        return bool(self._outbox.entries and self._sorter.backlog.records) and self._sorter.lanes.is_empty
+        return bool(self._outbox.entries and self._sorter.backlog) and self._sorter.lanes.is_empty
 
     @property
     def is_waiting_for_a_batch(self) -> bool:
@@ -220,7 +223,7 @@ class Partition:
         if jobs and jobs[-1].batch is not None:
             progress = self._ledger.progress(max(frontier, jobs[-1].last_offset + 1))
         else:
-            progress = self._ledger.progress(frontier, [job.cell for job in jobs])
+            progress = self._ledger.progress(frontier, jobs)
         known = self._triage.suspects(), self._triage.attempts.all()
         commit = Commit(self.token, self.topic_id, progress, *known, self.epoch, self._first_count)
         return Checkpoint(fitted(commit), returned)
@@ -238,7 +241,7 @@ class Partition:
             progress = self._ledger.own_progress()
             offsets += [*progress.holes[:1], *(each for each in running if not progress.is_finished(each))]
         elif self.backlog and has_turn and self.state is ACTIVE:
-            offsets.append(self._sorter.backlog.first.offset())
+            offsets.append(self._sorter.backlog[0].offset)
         failed = (job for job in reversed(failing.values()) if job.history and job.history.fault is not Fault.NOBODY)
         lowest, keys = min(offsets, default=None), self._keys.take(goes_on=goes_on_sampling)
         return PartitionSnapshot(
@@ -300,17 +303,17 @@ class Partition:
 
     # From the source into the lanes.
 
-    def admit(self, chunk: Chunk | None, position: int, now: float) -> None:
-        """The chunk has every unfinished record that exists between the last position and this one."""
-        if self.state is CLOSED or (chunk is None and position <= self.position):
+    def admit(self, jobs: list[Job], position: int, now: float) -> None:
+        """The jobs are every unfinished record that exists between the last position and this one."""
+        if self.state is CLOSED or (not jobs and position <= self.position):
             return
         self._pass_gap()
         self.position = max(self.position, position)
         self.totals.note_change(self.token)
-        if chunk is not None:
-            count, size = len(chunk.messages), sum(chunk.sizes)
-            self._keys.add(chunk.keys)
-            self._sorter.add(chunk, now)
+        if jobs:
+            count, size = len(jobs), bytes_of(jobs)
+            self._keys.add(jobs)
+            self._sorter.add(jobs, now)
             self.records, self._bytes = self.records + count, self._bytes + size
             self.totals.add(count, size)
 
@@ -331,13 +334,13 @@ class Partition:
         if self.state is not ACTIVE:
             return None
         is_short = branch.ready_jobs < LOOK_AHEAD or branch.handler.breaker.is_slowed
-        if is_short and self._sorter.backlog.records and not self._policy.is_fed_in_rounds:
+        if is_short and self._sorter.backlog and not self._policy.is_fed_in_rounds:
             self._sorter.let_in_enough(branch, now, has_failures=bool(self._triage.failing))
         return branch.ready[0][0] if branch.ready else None
 
     def has_work(self, branch: Branch) -> bool:
         """Whether `next_job` may find one."""
-        return bool(branch.ready or (self._sorter.backlog.records and not self._policy.is_fed_in_rounds))
+        return bool(branch.ready or (self._sorter.backlog and not self._policy.is_fed_in_rounds))
 
     def set_aside(self, branch: Branch, now: float) -> Waits | None:
         """For a next job that has a history. None if it is to be called now."""
@@ -356,8 +359,8 @@ class Partition:
         is_wide = width > 1 and handler.run_length == 1 == len(first) and first[0].batch is None
         jobs = branch.take_wide(width) if is_wide else branch.take(handler.run_length)
         self.running += len(jobs)
-        words, is_behind = self._ledger.words, self._outbox.holds_lanes_back
-        return Run(self.origin, handler.route, thread, now, jobs, jobs[::-1], words, is_behind, is_wide)
+        cells, is_behind = self._ledger.cells, self._outbox.holds_lanes_back
+        return Run(self.origin, handler.route, thread, now, jobs, cells, is_behind, is_wide)
 
     def lend(self, branch: Branch, length: int, now: float, *, keeps_last: bool) -> Run | None:
         """A run of about that length for another worker. It leaves at least half of what is ready."""
@@ -366,22 +369,16 @@ class Partition:
             self._sorter.let_in_for_a_loan(branch, length, self.records - self.backlog, now)
         jobs = self._sorter.lanes.take_stretches(branch, length, keep=max(len(branch.ready) // 2, keeps_last))
         self.running += len(jobs)
-        words, is_behind = self._ledger.words, self._outbox.holds_lanes_back
-        return Run(self.origin, branch.handler.route, BORROWER, now, jobs, [], words, is_behind) if jobs else None
+        cells, is_behind = self._ledger.cells, self._outbox.holds_lanes_back
+        return Run(self.origin, branch.handler.route, BORROWER, now, jobs, cells, is_behind) if jobs else None
 
     def settle(self, run: Run, done: list[Job], kept: Job | None, unstarted: list[Job], now: float) -> None:
         """Jobs of a run, in its order. Those that are `done` have succeeded, and `kept` still counts as running."""
         self.running -= len(done) + len(unstarted)
-        if done and not (run.is_behind_effects and self._keep_in_outbox(done, run.effects or {}, now)):
+        if done and not (run.is_behind_effects and self._keep_in_outbox(done, now)):
             self._finish(done)
         if self.state is not CLOSED:
-            # With one thread there is nobody to share a long group with, and its jobs keep their order.
-            branch, length = self._branches[run.route], sys.maxsize
-            if unstarted and branch.is_shared:
-                length = branch.handler.run_length
-            if unstarted and self._triage.histories and any(job.history for job in unstarted):
-                length = 1
-            self._sorter.lanes.free(done, kept, unstarted, length)
+            self._sorter.lanes.free(done, kept, unstarted)
 
     def succeeded(self, count: int) -> None:
         if self._triage.skipping is not None:
@@ -407,11 +404,7 @@ class Partition:
 
     def write_off(self, run: Run, suspects: Mapping[int, History], now: float) -> None:
         """For a loan whose borrower has died. The ledger shows how far that came. `suspects` is by offset."""
-        words, jobs, done = self._ledger.words, run.jobs, 0
-        for job in jobs:
-            if words[job.cell] if job.batch is None else words[BATCHES] <= job.last_offset:
-                break
-            done += 1
+        jobs, done = run.jobs, len(list(takewhile(self._ledger.cells.is_finished, run.jobs)))
         rest = [
             each
             for job in jobs[done:]
@@ -443,9 +436,11 @@ class Partition:
         self.running -= 1
         if self._triage.skipping is not None:
             self._triage.skipping.wrote(job.offset, now)
-        if not self._keep_in_outbox([job], {} if letter is None else {job.offset: [letter]}, now):
+        if letter is not None:
+            job.succeeded([letter])
+        if not self._keep_in_outbox([job], now):
             self._finish([job])
-        self._sorter.lanes.free([job], None, [], 1)
+        self._sorter.lanes.free([job], None, [])
 
     def letter_failed(self, job: Job, history: History, now: float) -> Waits:
         self.running -= 1
@@ -474,9 +469,9 @@ class Partition:
             self._branches[job.route].hold(job, history.not_before)
         return Waits(job, history.not_before if history.failure is None else None)
 
-    def _keep_in_outbox(self, jobs: list[Job], effects: Mapping[int, Effects], now: float) -> bool:
+    def _keep_in_outbox(self, jobs: list[Job], now: float) -> bool:
         records, size = self._outbox.records, self._outbox.bytes
-        is_kept = self._outbox.keeps(jobs, effects, now)
+        is_kept = self._outbox.keeps(jobs, now)
         self._count_outbox(records, size)
         return is_kept
 
@@ -485,12 +480,9 @@ class Partition:
             self.totals.add(0, self._outbox.bytes - bytes_before, self._outbox.records - records_before)
 
     def _finish(self, jobs: list[Job]) -> None:
-        first, count, size, cells = jobs[0], len(jobs), 0, []
-        for job in jobs:
-            size += job.size
-            cells.append(job.cell)
+        first, count, size = jobs[0], len(jobs), bytes_of(jobs)
         if first.batch is None:
-            self._ledger.finish(cells)
+            self._ledger.finish(jobs)
         else:
             count = len(first.batch)
             self._ledger.advance(first.last_offset + 1)
@@ -515,7 +507,7 @@ class Partition:
         if not is_held_up or self._sorter.is_one_lane or self.state is not ACTIVE:
             return None
         if self.backlog:
-            return None if self._ledger.has_room(self._sorter.backlog.first.offset()) else Cap.COMMIT
+            return None if self._ledger.has_room(self._sorter.backlog[0].offset) else Cap.COMMIT
         return Cap.BUFFER if self.is_full else None
 
     def _is_confirmed(self) -> bool:

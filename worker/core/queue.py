@@ -12,7 +12,7 @@ from kafkasup.worker.core.branch import Branch
 from kafkasup.worker.core.failure import Fault
 from kafkasup.worker.core.jobs import Job
 from kafkasup.worker.core.partition import Partition
-from kafkasup.worker.core.runs import RUN_LIMIT_S, Run
+from kafkasup.worker.core.runs import Run
 
 _REST_S, _REST_FOR_EACH_S = 0.005, 0.00002
 """Turning a partition away takes some microseconds, and there may be thousands."""
@@ -81,7 +81,7 @@ class Queue:
 
     def overdue(self, now: float) -> Run | None:
         run = next(iter(self.long_runs), None)
-        return run if run is not None and now > run.since + RUN_LIMIT_S else None
+        return run if run is not None and now > run.until else None
 
     def defer(self, partition: Partition, job: Job, due: float) -> None:
         heapq.heappush(self._retries, (due, next(self._tiebreak), partition, job))

@@ -1,74 +1,99 @@
 """What an executor gets from the core, and what it gives back."""
 
 import contextlib
+from typing import TYPE_CHECKING
 
 import msgspec
 
-from kafkasup.shared.api.outputs import Output
 from kafkasup.worker.core.failure import Outcome
-from kafkasup.worker.core.jobs import Job
+from kafkasup.worker.core.jobs import Effects, Job
+from kafkasup.worker.core.ledger import Cells
 from kafkasup.worker.core.origin import Origin
+
+if TYPE_CHECKING:  # Cython looks for this import too.
+    import cython
+else:
+    from kafkasup.shared import cython
 
 RUN_LIMIT_S = 0.01
 """After this a run starts no further record, and what it has not started goes to others."""
 
-Effects = list[Output]
-"""All that one successful attempt has produced. It finishes and commits together with its record."""
 
-
-class Run(msgspec.Struct, eq=False, gc=False):
+@cython.no_gc
+@cython.freelist(64)
+@cython.cclass
+class Run:
     """Jobs of one partition and handler that one executor calls one after another, with no lock. It holds their lanes.
 
-    The executor pops each from `unstarted`, and stops at the first failure. Before it pops the next, it notes the
-    effects of the last, or clears its cell in `words`. The core may take the rest back at any time.
+    The executor pops each, and stops at the first failure. Before it pops the next, it says that the last has
+    `succeeded`. The core may take the rest back at any time.
     """
 
-    origin: Origin
-    route: int
-    thread: int
-    since: float
-    jobs: list[Job]
-    unstarted: list[Job]
-    """Last first."""
-    words: memoryview
-    """The ledger's."""
-    is_behind_effects: bool = False
-    """Then its jobs finish only by way of the outbox, and the executor leaves `words` alone."""
-    is_wide: bool = False
-    """Then its jobs have a lane each, and any number of tasks pop them. They come back in runs of their own."""
-    loan: int = 0
-    """Its number, in a worker that has borrowed it."""
-    limit_s: float = RUN_LIMIT_S
-    effects: dict[int, Effects] | None = None
-    """By offset."""
+    def __init__(
+        self,
+        origin: Origin,
+        route: int,
+        thread: int,
+        since: float,
+        jobs: list[Job],
+        cells: Cells,
+        is_behind_effects: bool,
+        is_wide: bool = False,
+        is_split: bool = False,
+    ) -> None:
+        self.origin, self.route, self.thread = origin, route, thread
+        self.since, self.until = since, since + RUN_LIMIT_S
+        self.jobs, self.cells, self._unstarted = jobs, cells, jobs[::-1]
+        self.is_behind_effects = is_behind_effects
+        """Then its jobs finish only by way of the outbox, and their cells stay as they are."""
+        self.is_wide, self.is_split = is_wide, is_split
+        """The jobs of a wide run have a lane each, and any number of tasks split them off."""
+        self.loan = 0
+        """Its number, in a worker that has borrowed it."""
 
     @property
     def started(self) -> int:
-        """Ask only once its executor is done with it."""
-        return len(self.jobs) - len(self.unstarted)
+        """It may rise at any moment, until its executor is done with it."""
+        return len(self.jobs) - len(self._unstarted)
 
-    def add_effects(self, offset: int, effects: Effects) -> None:
-        if self.effects is None:
-            self.effects = {}
-        self.effects[offset], self.is_behind_effects = effects, True
+    def pop(self) -> Job | None:
+        try:
+            return self._unstarted.pop() if self._unstarted else None
+        except IndexError:  # The core has just taken the rest back.
+            return None
 
-    def part(self, jobs: list[Job], since: float) -> "Run":
-        """Of a wide run, for jobs that have been started."""
-        return Run(self.origin, self.route, self.thread, since, jobs, [], self.words)
+    def succeeded(self, job: Job, effects: Effects | None) -> None:
+        if effects is not None:
+            job.succeeded(effects)
+            self.is_behind_effects = True
+        elif not self.is_behind_effects:
+            self.cells.finish(job)
 
-    def add(self, job: Job, effects: Effects, is_behind_effects: bool) -> None:
-        """To such a part."""
-        self.jobs.append(job)
-        self.is_behind_effects |= is_behind_effects
-        if effects:
-            self.add_effects(job.offset, effects)
+    def split(self, now: float) -> "Run | None":
+        """Of a wide run: its next job, as a run of its own."""
+        if now > self.until or (job := self.pop()) is None:
+            return None
+        return Run(self.origin, self.route, self.thread, now, [job], self.cells, self.is_behind_effects, False, True)
+
+    def join(self, other: "Run") -> None:
+        """For two that were split off, and have succeeded."""
+        self.jobs += other.jobs
+        self.is_behind_effects |= other.is_behind_effects
+
+    def borrow(self, loan: int, until: float) -> "Run":
+        self.loan, self.until = loan, until
+        return self
+
+    def move_to(self, thread: int, now: float) -> None:
+        """For one that is borrowed, and has waited for a thread."""
+        self.thread, self.since = thread, now
 
     def recall(self) -> list[Job]:
         """Takes the unstarted jobs away, in order. An executor may be popping the next just now."""
         recalled = []
         with contextlib.suppress(IndexError):
             while True:
-                recalled.append(self.unstarted.pop(0))
+                recalled.append(self._unstarted.pop(0))
         return recalled[::-1]
 
     def shorten(self, started: int) -> list[Job]:

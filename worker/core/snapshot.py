@@ -3,9 +3,10 @@
 import enum
 from typing import NamedTuple
 
-from kafkasup.worker.core.backlog import Key
 from kafkasup.worker.core.jobs import Job
 from kafkasup.worker.core.policy import Outside
+
+Key = bytes | None
 
 _SAMPLE, _KEY_BYTES = 64, 64
 
@@ -35,10 +36,11 @@ class KeySample:
         self._keys: list[Key] = []
         self._is_on = True
 
-    def add(self, keys: list[Key]) -> None:
-        self.seen += len(keys)
+    def add(self, jobs: list[Job]) -> None:
+        self.seen += len(jobs)
         if self._is_on and len(self._keys) < _SAMPLE:
-            self._keys += [key and key[:_KEY_BYTES] for key in self._choices(keys, k=min(len(keys), _SAMPLE // 2))]
+            keys = [job.message.key() for job in self._choices(jobs, k=min(len(jobs), _SAMPLE // 2))]
+            self._keys += [key and key[:_KEY_BYTES] for key in keys]
 
     def take(self, *, goes_on: bool) -> list[Key]:
         keys, self._keys, self._is_on = self._keys, [], goes_on

@@ -3,10 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from msgspec.structs import replace
-
 from kafkasup.worker.core.attempts import Attempts, AttemptsTable
-from kafkasup.worker.core.backlog import Chunk
 from kafkasup.worker.core.events import Charged, Failed, GivenUp, Undecided
 from kafkasup.worker.core.failure import Failure, Fault
 from kafkasup.worker.core.handler_state import HandlerState, OutageOver
@@ -45,7 +42,7 @@ class Triage:
         if job.offset in self._after_given_up:
             history.follow_one_given_up()
         self.histories.setdefault(job.offset, history)
-        job, is_asked = self._note_failing(replace(job, history=history)), failure.fault is Fault.NOBODY
+        job, is_asked = self._note_failing(job.copy(job.attempt, history)), failure.fault is Fault.NOBODY
         is_swept = not is_asked and self._sweeps(job, failure.fault, failure.name)
         history.failed(failure, job.attempt, self._handlers[job.route], thread, now, is_swept=is_swept)
         if is_asked or not history.is_given_up:  # It runs again if a crash comes before its dead letter.
@@ -68,7 +65,7 @@ class Triage:
         """For a job that is about to run."""
         made, death = history.take_up(self._handlers[job.route], now)
         if made:
-            job = self._note_failing(replace(job, attempt=made))
+            job = self._note_failing(job.copy(made, history))
             if death is not None:
                 self._tell(Charged(self._origin, job, death))
             job = job if history.failure is not None else job.again()
@@ -109,9 +106,8 @@ class Triage:
         """For one that a borrower was running at its death. A batch comes back in pieces."""
         self.histories[job.offset] = history
         if job.batch is None:
-            return [replace(job, history=history)]
-        sizes = [0] * (len(job.batch) - 1) + [job.size]
-        return batches_of(Chunk(job.batch, [], sizes), {job.offset: history}, job.route)
+            return [job.copy(job.attempt, history)]
+        return batches_of(job.batch, job.size, {job.offset: history}, job.route)
 
     def send_alone(self, job: Job) -> None:
         for message in job.batch or [job.message]:

@@ -85,7 +85,7 @@ class Narrator:
             if result is DROP:
                 _show("  dropped by an interceptor")
                 return
-            outputs = [*delivered, *(context._outputs or ())]
+            outputs = [*delivered, *context._outputs]
             word = "unsent" if self._settings.is_dry_run else "sent"
             sent = [f"  {word:<8}{self._display.line(_as_record(each), each.topic)}" for each in outputs]
             undone = ", rolled back" * (self._settings.is_dry_run and handler.store is not None)

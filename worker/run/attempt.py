@@ -24,7 +24,7 @@ def with_own_context(call: Step, context: Context, destinations: Mapping[str, De
         finally:
             own._sent = None
         if sent:
-            context._outputs += sent  # type: ignore[operator]
+            context._outputs += sent
         return result
 
     async def begin_and_await(given: Any) -> Any:
@@ -34,7 +34,7 @@ def with_own_context(call: Step, context: Context, destinations: Mapping[str, De
         finally:
             own._sent = None
         if sent:
-            context._outputs += sent  # type: ignore[operator]
+            context._outputs += sent
         return result
 
     return begin_and_await if is_async else begin_and_call

@@ -1,8 +1,10 @@
 """Calls the handlers for one thread or task, and shows on the board which record it is in."""
 
+import math
 from bisect import bisect_left
-from collections.abc import Callable, Generator
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from itertools import repeat
 
 from kafkasup.shared.api.context import Context
@@ -14,13 +16,13 @@ from kafkasup.shared.api.store import Fenced
 from kafkasup.shared.ipc.board import BEYOND, FAILED, LOAN, PROCESSED, RUNNING, TIMEOUT_MS, TOKEN
 from kafkasup.shared.ipc.timings import BOUNDS_S, Timings
 from kafkasup.shared.logs import IN_RECORD
+from kafkasup.worker.app import garbage
 from kafkasup.worker.app.errors import Postponed, failure_of, refuse_unrun
 from kafkasup.worker.app.fault import whose_fault
-from kafkasup.worker.app.forks import end_if_forked
+from kafkasup.worker.app.forks import FORKED, end_if_forked
 from kafkasup.worker.core.failure import Fault, Interruption, Outcome
 from kafkasup.worker.core.jobs import Job
-from kafkasup.worker.core.ledger import BATCHES
-from kafkasup.worker.core.origin import PartitionId
+from kafkasup.worker.core.origin import Origin
 from kafkasup.worker.core.runs import Result, Run
 from kafkasup.worker.counts import Counts
 
@@ -28,134 +30,162 @@ _QUICK_S = BOUNDS_S[0]
 _RUN_OUTPUT_BYTES = 1 << 20
 """A run ends once it has sent this much, since only then does the budget hear of it."""
 
-Arguments = Generator[Record | Batch, None, None]
 
-
-@dataclass(eq=False, slots=True, kw_only=True)
 class Caller:
-    seat: int
-    row: memoryview
-    context: Context
-    handlers: list[Handler]
-    calls: list[Step]
-    timeouts_ms: list[int]
-    timings: list[Timings]
-    """These four are by route. A call is its handler, bound to the context, behind interceptors and decoding."""
-    counts: Counts
-    now: Callable[[], float]
-    try_alone: Callable[[list[Output]], bool]
-    """See `Sender.try_alone`."""
-    _partition: PartitionId = ("", 0)
-    _returned: int = 0
-    _dropped: int = 0
-    _processed: int = 0
-    _took_s: float = 0.0
-    """These four are of its last run."""
+    """`run` is the loop for a plain handler. An async one has the same steps, with an await between them."""
+
+    def __init__(
+        self,
+        *,
+        seat: int,
+        row: memoryview,
+        context: Context,
+        handlers: list[Handler],
+        calls: list[Step],
+        timings: list[Timings],
+        counts: Counts,
+        now: Callable[[], float],
+        try_alone: Callable[[list[Output]], bool],
+    ) -> None:
+        """The three lists are by route. A call is its handler, bound to the context, behind interceptors and decoding.
+
+        For `try_alone`, see the Sender's.
+        """
+        self.seat, self.row, self.context, self._calls = seat, row, context, calls
+        self._handlers, self._timings, self._counts = handlers, timings, counts
+        self._now, self._try_alone = now, try_alone
+        self._row = row[:]  # A view of its own, or the row could not be released in a forked process.
+        self._route = -1
+        self._run: Run | None = None
+        self._job: Job | None = None
+        self._batch: Batch | None = None
+        self._outputs = context._outputs
+
+    def rebind(self, calls: list[Step]) -> None:
+        self._calls, self._route = calls, -1
 
     def run(self, run: Run) -> Result:
-        """For a plain handler. It raises only for an error of kafkasup's own."""
-        call, arguments = self.calls[run.route], self._arguments(run)
-        IN_RECORD.set(self.place)
+        """It raises only for an error of kafkasup's own."""
+        call = self.begin(run)
+        IN_RECORD.set(partial(self.place, run.origin))
         try:
-            for argument in arguments:
-                if (result := call(argument)) is not None:
-                    refuse_unrun(result)
-                    self._dropped += result is DROP
+            while (given := self.next()) is not None:
+                if (result := call(given)) is not None:
+                    self.returned(result)
         except BaseException as error:
-            return self._result(run, self._failed(run, arguments, error))
-        return self._result(run, None)
+            return self.end(self.failed(error))
+        return self.end(None)
 
-    def place(self) -> tuple[str, int, int, int] | None:
+    def place(self, origin: Origin) -> tuple[str, int, int, int] | None:
         """The record that it is in. A log line asks for this, so that a call which writes none pays nothing."""
-        offset = self.row[RUNNING] - 1
-        return None if offset < 0 else (*self._partition, offset, offset + self.row[BEYOND])
+        (topic, number), token = origin[0], origin[1]
+        if (offset := self._row[RUNNING] - 1) < 0 or self._row[TOKEN] != token:
+            return None
+        return topic, number, offset, offset + self._row[BEYOND]
 
-    def _arguments(self, run: Run) -> Arguments:
-        """What to call the handler with. Asking for the next says that the last call has succeeded.
-
-        This is the hot loop. Only it and its twin in `async_run.py` mark the row, on which the blame for a crash rests.
-        """
-        row, words, unstarted, clock, context = self.row, run.words, run.unstarted, self.now, self.context
-        handler, timings, until = self.handlers[run.route], self.timings[run.route], run.since + run.limit_s
-        is_behind_effects, sent_bytes, processed = run.is_behind_effects, 0, row[PROCESSED]
-        outputs: list[Output] = []
-        self._partition, row[TOKEN], assignment = run.origin
-        row[TIMEOUT_MS], row[LOAN], context._outputs = self.timeouts_ms[run.route], run.loan, outputs
+    def begin(self, run: Run) -> Step:
+        """Returns what to call."""
+        if FORKED:
+            end_if_forked()
+        if run.route != self._route:
+            self._route, self._call = run.route, self._calls[run.route]
+            self._row[TIMEOUT_MS] = math.ceil(1000 * (self._handlers[run.route].timeout or 0))
+        self._row[TOKEN], self._row[LOAN], assignment = run.origin[1], run.loan, run.origin[2]
         if assignment is not None:
-            context._assignment = assignment
-        began = last = clock()
-        self._dropped, calls, slow_calls, longest_s = 0, 0, 0, 0.0
-        try:
-            while unstarted:
-                try:
-                    job = unstarted.pop()
-                except IndexError:  # The core has just taken the rest back.
-                    break
-                if job.batch is None:
-                    row[RUNNING] = job.offset + 1
-                    yield FetchedRecord(message := job.message, message.value(), job.attempt)
-                else:
-                    row[BEYOND], row[RUNNING] = job.last_offset - job.offset, job.offset + 1
-                    batch = _batch_of(job)
-                    yield batch if handler.batch_size else batch[0]
-                    if batch.dropped:
-                        processed += len(batch.dropped)
-                        self.counts.add("dropped", len(batch.dropped))
-                if outputs:
-                    if job.history is None or not job.history.sends_alone or self.try_alone(outputs):
-                        run.add_effects(job.offset, outputs)
-                        is_behind_effects = True
-                    for output in outputs:
-                        sent_bytes += output.size
-                    context._outputs = outputs = []
-                    until = until if sent_bytes < _RUN_OUTPUT_BYTES else 0
-                # The row before the journal: in a process that the handler has forked, that raises.
-                if job.batch is None:
-                    row[PROCESSED] += 1
-                    if not is_behind_effects:
-                        words[job.cell] = 0
-                else:
-                    row[PROCESSED] += len(job.batch)
-                    if not is_behind_effects:
-                        words[BATCHES] = job.last_offset + 1
-                calls += 1
-                if (call_s := (now := clock()) - last) > _QUICK_S:
-                    timings[bisect_left(BOUNDS_S, call_s)] += 1
-                    slow_calls, longest_s = slow_calls + 1, call_s if call_s > longest_s else longest_s
-                if (last := now) > until:
-                    break
-        except BaseException:
-            timings[bisect_left(BOUNDS_S, failed_s := clock() - last)] += 1
-            timings[-1] += failed_s
-            raise
-        finally:
-            row[RUNNING] = row[BEYOND] = 0
-            context._outputs = None
-            timings[0] += calls - slow_calls
-            timings[-1] += (took_s := last - began)
-            self._returned, self._processed = calls, row[PROCESSED] - processed
-            # One slow call among quick ones says little: the thread may have been waiting for the GIL.
-            self._took_s = (took_s - longest_s) * calls / (calls - 1) if calls > 1 and slow_calls else took_s
+            self.context._assignment = assignment
+        self._run, self._until = run, run.until
+        self._returned = self._dropped = self._handled = self._slow_calls = self._sent_bytes = 0
+        self._began = self._last = self._now()
+        self._longest_s = 0.0
+        return self._call
 
-    def _result(self, run: Run, outcome: Outcome) -> Result:
-        handled = self._processed - (0 if self.handlers[run.route].batch_size else self._dropped)
-        return Result(outcome, self._returned, self._dropped, handled, self._took_s)
+    def next(self) -> Record | Batch | None:
+        """What to call it with, or None at the run's end. Asking for the next says that the last call has succeeded.
 
-    def _failed(self, run: Run, arguments: Arguments, error: BaseException) -> Outcome:
+        Only this and `end` mark the row, on which the blame for a crash rests.
+        """
+        run = self._run
+        assert run is not None
+        if self._job is not None:
+            self._succeeded(run, self._job)
+            if self._last > self._until:
+                return None
+        self._job = job = run.pop()
+        if job is None:
+            return None
+        if job.batch is None:
+            self._row[RUNNING] = job.offset + 1
+            return FetchedRecord(job.message, job.value, job.attempt)
+        self._row[BEYOND] = job.last_offset - job.offset
+        self._row[RUNNING], values = job.offset + 1, map(type(job.message).value, job.batch)
+        self._batch = Batch(map(FetchedRecord, job.batch, values, repeat(job.attempt)))
+        return self._batch if self._handlers[run.route].batch_size else self._batch[0]
+
+    def returned(self, result: object) -> None:
+        """For a call that has returned anything but None."""
+        refuse_unrun(result)
+        if result is DROP:
+            self._dropped += 1
+
+    def failed(self, error: BaseException) -> Outcome:
         """For while `error` is being handled."""
         end_if_forked()
-        arguments.close()
-        self.row[FAILED] += 1  # The parent tells the next attempt from this one by that.
+        run = self._run
+        assert run is not None
+        self._row[RUNNING] = 0
+        self._row[FAILED] += 1  # The parent tells the next attempt from this one by that.
         if issubclass(type(error), Postponed):
             return Interruption.POSTPONED
         if issubclass(type(error), Fenced) and run.origin.assignment is not None:
             return Interruption.FENCED
-        failure = failure_of(error, whose_fault(error, self.handlers[run.route]))
-        self.counts.add("failed_attempts", failure.fault is not Fault.NOBODY)
+        failure = failure_of(error, whose_fault(error, self._handlers[run.route]))
+        self._counts.add("failed_attempts", failure.fault is not Fault.NOBODY)
         span, self.context._failed_in = self.context._failed_in, ()
         return replace(failure, span=span) if span else failure
 
+    def end(self, outcome: Outcome) -> Result:
+        run, calls, took_s = self._run, self._returned, self._last - self._began
+        assert run is not None
+        self._row[RUNNING] = self._row[BEYOND] = 0
+        timings = self._timings[run.route]
+        timings[-1] += took_s
+        if calls > self._slow_calls:
+            timings[0] += calls - self._slow_calls
+        if outcome is not None:
+            timings[bisect_left(BOUNDS_S, failed_s := self._now() - self._last)] += 1
+            timings[-1] += failed_s
+            self._counts.add("cancelled", outcome is Interruption.CANCELLED)
+            self._outputs.clear()
+        self._run = self._job = self._batch = None
+        if calls > 1 and self._slow_calls:
+            # One slow call among quick ones says little: the thread may have been waiting for the GIL.
+            took_s = (took_s - self._longest_s) * calls / (calls - 1)
+        if self._dropped and not self._handlers[run.route].batch_size:
+            self._handled -= self._dropped
+        return Result(outcome, calls, self._dropped, self._handled, took_s)
 
-def _batch_of(job: Job) -> Batch:
-    messages = job.batch or []
-    return Batch(map(FetchedRecord, messages, map(type(job.message).value, messages), repeat(job.attempt)))
+    def _succeeded(self, run: Run, job: Job) -> None:
+        if FORKED:
+            end_if_forked()
+        effects = self._take_outputs(job) if self._outputs else None
+        records = 1 if job.batch is None else len(job.batch)
+        self._row[PROCESSED] += records
+        run.succeeded(job, effects)
+        if self._batch is not None and self._batch.dropped:
+            self._counts.add("dropped", len(self._batch.dropped))
+            records -= len(self._batch.dropped)
+        self._returned, self._handled, now = self._returned + 1, self._handled + records, self._now()
+        call_s, self._last = now - self._last, now
+        if call_s > _QUICK_S:
+            self._timings[run.route][bisect_left(BOUNDS_S, call_s)] += 1
+            self._slow_calls, self._longest_s = self._slow_calls + 1, max(self._longest_s, call_s)
+
+    def _take_outputs(self, job: Job) -> list[Output] | None:
+        """None if they are written already."""
+        garbage.pass_over(outputs := self._outputs)
+        self._outputs = self.context._outputs = []
+        for output in outputs:
+            self._sent_bytes += output.size
+        if self._sent_bytes >= _RUN_OUTPUT_BYTES:
+            self._until = 0.0
+        return outputs if job.history is None or not job.history.sends_alone or self._try_alone(outputs) else None

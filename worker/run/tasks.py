@@ -4,22 +4,23 @@ import asyncio
 import contextlib
 import contextvars
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from kafkasup.shared.clock import Clock
 from kafkasup.shared.ipc.board import IS_ASYNC, TOKEN
 from kafkasup.worker.core.handler_state import EVENT_LOOP
 from kafkasup.worker.core.queue import Queue
-from kafkasup.worker.core.runs import Result, Run
+from kafkasup.worker.core.runs import Run
 from kafkasup.worker.core_lock import CoreLock
-from kafkasup.worker.run.async_run import AsyncCaller, WideRuns, shake_off_cancels, unmoved_by_cancel
+from kafkasup.worker.run.async_caller import AsyncCaller, Ended
+from kafkasup.worker.run.caller import Caller
 from kafkasup.worker.run.executor import Executor
 from kafkasup.worker.run.renewal import Renewal
+from kafkasup.worker.run.wide_runs import WideRuns
 from kafkasup.worker.shutdown import Shutdown
 
-_CALLS_BETWEEN_YIELDS = 32
-"""A handler that never really waits would otherwise keep the loop to itself."""
 _WIDEST = 32
 
 
@@ -52,21 +53,23 @@ class Tasks(Executor):
         self._sleepers: list[asyncio.Future[None]] = []
         """Only the loop's thread changes it."""
         self._tasks: dict[asyncio.Task[Any], AsyncCaller] = {}
-        self._wide = WideRuns(self._settle_soon)
+        self._wide = WideRuns(clock.now, self._settle_soon)
         self._cut_off: set[int] = set()
         core.wake_for(self.queue, self._wake)
 
     def start(
-        self, loop: asyncio.AbstractEventLoop, callers: list[AsyncCaller], renewal: Renewal
+        self, loop: asyncio.AbstractEventLoop, callers: list[Caller], renewal: Renewal
     ) -> list[asyncio.Task[None]]:
         """With a caller for each of its seats."""
         self._loop, self._thread, self._sleepers, self._is_ringing = loop, threading.get_ident(), [], False
         self._is_settling, self.is_served = False, True
         loop.call_soon(self._cancel_overdue, loop)
-        for caller in callers:
-            caller.row[IS_ASYNC] = 1
-        self._tasks = {loop.create_task(self._serve(each, renewal), name=f"task-{each.seat}"): each for each in callers}
-        return list(self._tasks)
+        tasks, exchange = {}, partial(self._exchange, renewal)
+        for each in callers:
+            each.row[IS_ASYNC], caller = 1, AsyncCaller(each, self._clock.now, self._wide, self._cut_off)
+            tasks[loop.create_task(caller.serve(exchange), name=f"task-{each.seat}")] = caller
+        self._tasks = tasks
+        return list(tasks)
 
     def leave_loop(self) -> None:
         """Stop hooks run that loop again, while the next may be at work. What is still queued on it does nothing."""
@@ -115,37 +118,24 @@ class Tasks(Executor):
                 bell.set_result(None)
                 count -= 1
 
-    async def _serve(self, caller: AsyncCaller, renewal: Renewal) -> None:
-        """The life of one task. With thousands, each object that it touches on waking is a miss of the CPU's cache."""
-        task, loop = asyncio.current_task(), asyncio.get_running_loop()
-        assert task is not None
-        lock, clock, shutdown, queue, wide = self._core, self._clock.now, self._shutdown, self.queue, self._wide
-        ended: tuple[Run, Result] | None = None
-        yields_at = _CALLS_BETWEEN_YIELDS
-        while True:
-            with lock as core:
-                now, run, bell = clock(), None, None
-                wide.settle(core, now)
-                if ended is not None:
-                    core.settle(*ended, now)
-                    ended = None
-                if self._ended or renewal.is_wanted:
-                    return
-                if caller.calls_made < yields_at:
-                    if not shutdown.requested:
-                        run = wide.run if wide.has_jobs(now) else core.take(queue, EVENT_LOOP, now)
-                    if run is None:
-                        self._sleepers.append(bell := loop.create_future())
-            if run is None:
-                await unmoved_by_cancel(bell or asyncio.sleep(0), task)
-                yields_at = caller.calls_made + _CALLS_BETWEEN_YIELDS
-                continue
-            if run.is_wide and run is not wide.run:
-                wide.share(run)
-                self._ring(len(run.unstarted) - 1)
-            ended = await caller.run_async(run, wide, yields_at - caller.calls_made, task, self._cut_off)
-            if task.cancelling():
-                await shake_off_cancels(task)
+    def _exchange(self, renewal: Renewal, ended: Ended, wants_run: bool) -> Run | Awaitable[None] | None:
+        wide = self._wide
+        with self._core as core:
+            wide.settle(core, now := self._clock.now())
+            if ended is not None:
+                core.settle(*ended, now)
+            if self._ended or renewal.is_wanted:
+                return None
+            if not wants_run:
+                return asyncio.sleep(0)
+            if self._shutdown.requested or (run := wide.next() or core.take(self.queue, EVENT_LOOP, now)) is None:
+                self._sleepers.append(bell := asyncio.get_running_loop().create_future())
+                return bell
+        if not run.is_wide:
+            return run
+        wide.share(run)
+        self._ring(len(run.jobs) - 1)
+        return wide.next() or asyncio.sleep(0)
 
     def _settle_soon(self) -> None:
         """A task that has returned may go straight into a long call, and not pass the core."""

@@ -11,6 +11,7 @@ from kafkasup.worker.commit_requests import CommitRequests
 from kafkasup.worker.core.borrowing import Answered
 from kafkasup.worker.core.core import Core
 from kafkasup.worker.core.failure import Failure, Fault
+from kafkasup.worker.core.ledger import Cells
 from kafkasup.worker.core.runs import Run
 from kafkasup.worker.core_lock import CoreLock
 from kafkasup.worker.host.disk import Disk
@@ -49,7 +50,7 @@ class Borrower:
         self._wish: Wish | None = None
         self._worked_at = 0.0
         self._has_left = False
-        self._ledgers: dict[int, memoryview] = {}
+        self._ledgers: dict[int, Cells] = {}
         """The owner's, by token."""
         self.core.listen(self._answer)
 
@@ -97,7 +98,7 @@ class Borrower:
                     core.borrowing.add(self.executors[message.route].queue, runs[message.number])
                 elif isinstance(message, Recall):
                     self._recall(core, message, now)
-            core.borrowing.give_back(lambda run: gives_all_up or now > run.since + run.limit_s, now)
+            core.borrowing.give_back(lambda run: gives_all_up or now > run.until, now)
 
     def _recall(self, core: Core, recall: Recall, now: float) -> None:
         core.borrowing.give_back(lambda run: run.origin.token == recall.token, now)
@@ -107,15 +108,14 @@ class Borrower:
 
     def _run_of(self, loan: Loan, now: float) -> Run:
         (partition, token, _), jobs = loan.origin, loan.jobs()
-        if len(words := self._ledgers.get(token, memoryview(b""))) < loan.words:
+        if (cells := self._ledgers.get(token)) is None or len(cells) < loan.words:
             if len(self._ledgers) >= _MOST_MAPPED:
                 self._ledgers.clear()
-            words = self._ledgers[token] = self.disk.open_ledger(partition, token, loan.words)
+            cells = self._ledgers[token] = Cells(self.disk.open_ledger(partition, token, loan.words))
         with self._lock:
             self._unanswered.add(loan.number)
             self._windows[self._pools.index(self.executors[loan.route])].got()
-        terms = loan.is_behind_effects, False, loan.number, loan.until - now
-        return Run(loan.origin, loan.route, 0, now, jobs, jobs[::-1], words, *terms)
+        return Run(loan.origin, loan.route, 0, now, jobs, cells, loan.is_behind_effects).borrow(loan.number, loan.until)
 
     def _answer(self, event: object) -> None:
         """On whichever thread last left the core."""

@@ -148,7 +148,7 @@ def _loan_of(lent: Lent) -> Loan:
     _, number, run, jobs, until = lent
     return Loan(
         *(number, run.origin, run.route, until),
-        words=len(run.words),
+        words=len(run.cells),
         is_behind_effects=run.is_behind_effects,
         columns=columns_of(jobs),
         cells=[job.cell for job in jobs],

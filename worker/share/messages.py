@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 from confluent_kafka import Message
 
-from kafkasup.worker.core.jobs import Job
+from kafkasup.worker.core.jobs import Effects, Job, messages_of
 from kafkasup.worker.core.origin import Origin
-from kafkasup.worker.core.runs import Effects, Result
+from kafkasup.worker.core.runs import Result
 
 _FIELDS = "offset", "key", "value", "headers", "timestamp"
 
@@ -39,15 +39,15 @@ class Loan(NamedTuple):
             Message(topic=topic, partition=partition, offset=at, key=key, value=value, headers=pairs, timestamp=stamp)
             for at, key, value, pairs, stamp in zip(*self.columns, strict=True)
         ]
-        offsets = self.columns[0]
+        offsets, _, values, *_ = self.columns
         if self.batch_attempt:
-            return [Job(messages[0], offsets[0], None, 0, 0, self.route, batch=messages, attempt=self.batch_attempt)]
-        columns = zip(messages, offsets, self.cells, strict=True)
-        return [Job(each, at, None, 0, cell, self.route) for each, at, cell in columns]
+            return [Job().fill(messages[0], None, offsets[0], None, 0).stand_for(messages, self.batch_attempt)]
+        columns = zip(messages, values, offsets, self.cells, strict=True)
+        return [Job().fill(each, value, at, None, 0).enter(cell) for each, value, at, cell in columns]
 
 
 def columns_of(jobs: list[Job]) -> list[list[Any]]:
-    messages = jobs[0].batch or [job.message for job in jobs]
+    messages = jobs[0].batch or messages_of(jobs)
     return [list(map(getattr(type(messages[0]), name), messages)) for name in _FIELDS]
 
 

@@ -5,16 +5,16 @@ partition is paused only if that would starve another: see `starvation.py`.
 """
 
 import math
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Collection, Mapping
-from itertools import accumulate, groupby
+from itertools import groupby
 from typing import Any
 
 from kafkasup.shared.clock import Clock
 from kafkasup.shared.config.client_settings import batch_records
 from kafkasup.shared.config.prefetch import queued_records
 from kafkasup.shared.config.settings import Settings
-from kafkasup.worker.core.backlog import Chunk
+from kafkasup.worker.core.jobs import Job, bytes_of
 from kafkasup.worker.core.origin import PartitionId
 from kafkasup.worker.core.partition import Partition, State
 from kafkasup.worker.core.queue import Queue
@@ -30,6 +30,8 @@ from kafkasup.worker.source.starvation import Starvation
 _FIRST_AT_ONCE = 8
 _MORE_HELD = 250
 _PACE_OVER_S = 0.01
+_BRISK_BACKLOG = 2000
+"""Records that wait for longer have left the CPU's cache when their turn comes. That cost a handler of 12 µs 7%."""
 
 
 class Intake:
@@ -133,7 +135,7 @@ class Intake:
         if offset <= partition.position or self._follow_leader(feed, self._member.last_epoch(partition.id)):
             feed.readable_end = offset
             with self._core as core:
-                core.admit(partition, None, offset, self._now(), is_full=False)
+                core.admit(partition, [], offset, self._now(), is_full=False)
 
     def interrupt(self, feeds: Collection[Feed], until: float = 0.0) -> None:
         """Pause these, and fetch each from its position again once there is room, no sooner than `until`."""
@@ -165,7 +167,7 @@ class Intake:
                 feed.flow, feed.load_when_full, self._last = Flow.FLOWING, None, None
                 del self._stopped[feed]
                 with self._core as core:
-                    core.admit(partition, None, partition.position, now, is_full=False)
+                    core.admit(partition, [], partition.position, now, is_full=False)
             else:
                 least_held = min(least_held, partition.records or 1)
         if now > self._finished_at + _PACE_OVER_S:
@@ -178,7 +180,7 @@ class Intake:
     def _stop_for_good(self, feed: Feed) -> None:
         """Whatever lies between its last record and `stop_at` is a gap."""
         with self._core as core:
-            core.admit(feed.partition, None, feed.stop_at, self._now(), is_full=False)
+            core.admit(feed.partition, [], feed.stop_at, self._now(), is_full=False)
         self.interrupt([feed])
 
     def _let_go_of_held(self, feed: Feed) -> None:
@@ -221,27 +223,24 @@ class Intake:
             messages = messages[bisect_left(messages, partition.position, key=lambda message: message.offset()) :]
         if (inherited := partition.inherited) is not None:
             messages = [message for message in messages if not inherited.is_finished(message.offset())]
-        chunk = self._cut_to_fit(feed, messages) if messages else None
-        if rest := messages[len(chunk.messages) if chunk else 0 :]:
+        jobs = self._cut_to_fit(feed, messages) if messages else []
+        if rest := messages[len(jobs) :]:
             # With the last, even if that is finished: it tells how far the client has come.
             feed.held, position = rest if rest[-1] is last else [*rest, last], rest[0].offset()
             self.holding[feed] = None
         with self._core as core:
-            core.admit(partition, chunk, position, self._now(), is_full=bool(rest))
+            core.admit(partition, jobs, position, self._now(), is_full=bool(rest))
 
-    def _cut_to_fit(self, feed: Feed, messages: list[Any]) -> Chunk | None:
+    def _cut_to_fit(self, feed: Feed, messages: list[Any]) -> list[Job]:
         total, own = Load(self.totals.records, self.totals.bytes), feed.load
         room = budget.room(self._limit, total, own, len(self.feeds))
-        # Sizing those that are held afresh on each turn would cost more than the few that fit.
-        likely = room.records if not feed.refused_bytes else min(room.records, 2 * room.bytes // feed.refused_bytes)
-        chunk = measured(messages, max(likely, 1), room.bytes)
-        size, fits = sum(chunk.sizes), len(chunk.sizes)
-        self._largest_mean = max(self._largest_mean, size // fits + 1)
-        if fits == len(messages) <= room.records and size <= room.bytes:
-            self._tally, feed.refused_bytes = self._tally + size, 0
-            return chunk
-        fits = min(room.records, bisect_right(list(accumulate(chunk.sizes)), room.bytes))
-        fits = max(fits, budget.may_take_one(self._limit, total, own))
-        feed.refused_bytes = chunk.sizes[fits] if fits < len(chunk.sizes) else 0
-        self._tally += sum(chunk.sizes[:fits])
-        return chunk.part(0, fits) if fits else None
+        if feed.partition.is_brisk:
+            room = Load(min(room.records, _BRISK_BACKLOG - feed.partition.backlog), room.bytes)
+        size = bytes_of(jobs := measured(messages, room.records, room.bytes))
+        self._largest_mean = max(self._largest_mean, size // len(jobs) + 1)
+        least, feed.refused_bytes = budget.may_take_one(self._limit, total, own), 0
+        while len(jobs) > least and (len(jobs) > room.records or size > room.bytes):
+            feed.refused_bytes = jobs.pop().size
+            size -= feed.refused_bytes
+        self._tally += size
+        return jobs
