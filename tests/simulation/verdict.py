@@ -1,6 +1,7 @@
 """Judges one seed with the promises' checkers. A record's serial stands for its offset, which a cut log uses again."""
 
 from collections import Counter, defaultdict
+from itertools import filterfalse
 
 from kafkasup import Retry
 from tests.chaos.verdict import Verdict
@@ -129,11 +130,14 @@ def _given_up_too_soon(history, attempts):
 
 
 def _too_early(history):
-    """On one host, since clocks differ. The partition may have been elsewhere meanwhile, with just a commit to tell."""
+    """On one host, since clocks differ. The partition may have been elsewhere meanwhile, with just a commit to tell.
+
+    A worker that has lost its session cannot hear of the new owner's Retry.
+    """
     early, last = [], {}
-    for call in history.calls:
+    for call in filterfalse(is_stale, history.calls):
         before, last[call.messages[0]] = last.get(call.messages[0]), call
-        if before is None or before.error is not Retry or was_running(before) or is_stale(before):
+        if before is None or before.error is not Retry or was_running(before):
             continue
         if history.was_sent_back(call.messages[0], before.start, call.start):
             continue
