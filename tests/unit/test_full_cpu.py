@@ -21,4 +21,4 @@ def test_one_that_leaves_the_cpu_idle_keeps_them_all():
 
 
 def test_one_that_needs_them_all_to_fill_the_cpu_is_seldom_tried_on_one():
-    assert 0 < share_on_one_thread(0.4, 1) < 0.06
+    assert 0 < share_on_one_thread(0.4, 1) < 0.03

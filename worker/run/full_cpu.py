@@ -6,10 +6,10 @@ While that CPU is full, more threads only take turns on it. Four cost a handler 
 import math
 from collections.abc import Callable
 
-_FULL = 0.93
-_LOOK_EVERY_S = 0.05
-_NEXT_TRY_S = 1
-"""After one thread has failed to keep it full, as with a handler that waits now and then."""
+from kafkasup.shared.backoff import backoff
+
+_FULL = 0.9
+_LOOK_EVERY_S, _LONGEST_REST_S = 0.05, 5
 
 
 class FullCpu:
@@ -19,11 +19,14 @@ class FullCpu:
         self._cpu_s = cpu_s
         self._looked_at = self._tries_from = -math.inf
         self._used_s = 0.0
+        self._failures = 0
+        """Tries in a row in which one thread left it idle, as with a handler that waits now and then."""
 
     def look(self, now: float) -> None:
         if (elapsed_s := now - self._looked_at) >= _LOOK_EVERY_S:
             before, self._used_s, self._looked_at = self._used_s, self._cpu_s(), now
             is_full = self._used_s - before >= _FULL * elapsed_s
-            if self.is_one_enough and not is_full:
-                self._tries_from = now + _NEXT_TRY_S
+            if self.is_one_enough:
+                self._failures = 0 if is_full else self._failures + 1
+                self._tries_from = now if is_full else now + backoff(self._failures, _LOOK_EVERY_S, _LONGEST_REST_S)
             self.is_one_enough = is_full and now >= self._tries_from
