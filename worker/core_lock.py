@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable
 
 from kafkasup.shared.clock import Clock
+from kafkasup.worker.app.forks import FORKED, end_if_forked
 from kafkasup.worker.core.core import Core
 from kafkasup.worker.core.queue import Queue
 
@@ -32,6 +33,8 @@ class CoreLock:
         self._wakers.append((queue, wake))
 
     def __enter__(self) -> Core:
+        if FORKED:
+            end_if_forked()
         # Threads that block on a lock form a convoy with the GIL, at a quarter of this rate.
         while not self._lock.acquire(False):
             self._sleep(_RETRY_S)

@@ -48,8 +48,8 @@ class Letter(Output):
 class Writer:
     """For one thread. It connects when it is first used.
 
-    A failure ends all that is on its way. With the settings for outputs, none is written behind one that failed in its
-    partition, so writing the rest again keeps their order.
+    With the settings for outputs, a failure ends all that is on its way. None is written behind one that failed in its
+    partition, so writing the rest again keeps their order. Letters have no order, and one that fails stops no other.
     """
 
     def __init__(
@@ -60,6 +60,7 @@ class Writer:
         self.unanswered: list[Output] = []
         self._new_producer, self._opened_with = new_producer, config
         self._batch_bytes = int(config["batch.size"])
+        self._keeps_order = config.get("enable.idempotence") is True
 
     def open(self, changes: Mapping[str, Any]) -> bool:
         """With `changes` to its config. Returns whether that took a new producer. Raises what the app's login does."""
@@ -90,7 +91,7 @@ class Writer:
         """A `Write` with no transaction."""
         failed = self.advance(outputs, is_wanted)
         while self.unanswered:
-            failed = self.advance([], is_wanted)
+            failed += self.advance([], is_wanted)
         return failed
 
     def advance(self, outputs: list[Output], is_wanted: IsWanted) -> list[Output]:
@@ -103,7 +104,7 @@ class Writer:
             except Exception as error:
                 return _failed(outputs, error)
         self._hand_over(outputs)
-        if failed := self._wait(is_wanted):
+        if (failed := self._wait(is_wanted)) and not self.unanswered:
             self.close()  # It has stopped, to keep order, or remembers a refusal that may be lifted.
         return [each for each in failed if each.error is not None]  # Closing brings the last reports.
 
@@ -137,7 +138,7 @@ class Writer:
             _failed([each], error)
 
     def _wait(self, is_wanted: IsWanted) -> list[Output]:
-        """For one step. If it returns any as failed, none is left unanswered."""
+        """For one step. Returns those that have failed."""
         is_over = is_stuck = has_stopped = False
         try:
             is_over = not self.producer.flush(_STEP_S)
@@ -147,8 +148,10 @@ class Writer:
         if not is_over:
             outputs = self.unanswered = [each for each in outputs if each.error is not None]
             is_stuck = self._may_be_stuck(outputs)
-            if is_wanted() and not (is_stuck or has_stopped) and all(each.error is UNANSWERED for each in outputs):
-                return []
+            failed = [each for each in outputs if each.error is not UNANSWERED]
+            if is_wanted() and not (is_stuck or has_stopped or (failed and self._keeps_order)):
+                self.unanswered = [each for each in outputs if each.error is UNANSWERED]
+                return self._learn_from(failed)
             is_over = self._stop(lambda: is_wanted() and not is_stuck)
         # In a transaction, only those that fail get a report.
         self.unanswered, with_no_report = [], None if is_over else _UNREPORTED
@@ -156,8 +159,9 @@ class Writer:
             if each.error is UNANSWERED:
                 each.error = with_no_report
         failed = [each for each in outputs if each.error is not None]
-        if is_stuck:
-            return self._refuse_blocked(failed)
+        return self._refuse_blocked(failed) if is_stuck else self._learn_from(failed)
+
+    def _learn_from(self, failed: list[Output]) -> list[Output]:
         self._fit_batches(list(filter(is_too_large, failed)))
         for topic in {each.topic for each in failed if is_refused(each) and each.error is not _STALLED}:
             self.destinations.forget(topic)

@@ -82,8 +82,10 @@ class Pool(Executor):
                 self._sleepers.pop().release()
 
     def _may_start(self) -> bool:
-        """A run that blocks is soon no longer among the long ones, and then holds no other thread back."""
-        return not (self._shutdown.requested or (self._cpu.is_one_enough and self.queue.long_runs))
+        """A run that has blocked holds no other thread back."""
+        queue = self.queue
+        is_spare = self._cpu.is_one_enough and queue.long_runs and queue.overdue(self._clock.now()) is None
+        return not (is_spare or self._shutdown.requested)
 
     def _wake_one(self) -> None:
         # If it leaves more to do, it wakes the next.

@@ -35,7 +35,10 @@ class WideRuns:
 
     def next(self) -> Run | None:
         """With one job."""
-        return None if self._run is None else self._run.split(self._now())
+        if self._run is not None and (run := self._run.split(self._now())) is not None:
+            return run
+        self._run = None
+        return None
 
     def succeeded(self, run: Run, result: Result) -> None:
         if (returned := self._returned.get(token := run.origin.token)) is None:

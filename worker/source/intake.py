@@ -160,9 +160,10 @@ class Intake:
             if now < feed.until or partition.state is State.PAUSED or partition.position >= feed.stop_at:
                 continue
             total = Load(totals.records, totals.bytes)
-            if budget.may_resume(
-                self._limit, total, feed.load, feed.load_when_full, feed.refused_bytes, len(self.feeds)
-            ) and self._member.fetch_from(partition.id, partition.position, partition.epoch):
+            is_low = not partition.is_brisk or partition.backlog <= _BRISK_BACKLOG // 4
+            terms = self._limit, total, feed.load, feed.load_when_full, feed.refused_bytes, len(self.feeds)
+            has_room = is_low and budget.may_resume(*terms)
+            if has_room and self._member.fetch_from(partition.id, partition.position, partition.epoch):
                 # The wait that follows is for the seek, and says nothing of the size of fetches.
                 feed.flow, feed.load_when_full, self._last = Flow.FLOWING, None, None
                 del self._stopped[feed]
