@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -60,13 +61,16 @@ def test_init_writes_an_app_that_runs(scene):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.long)])
-def test_an_installed_copy_runs_outside_the_checkout(scene, source):
+@pytest.mark.parametrize(
+    ("source", "compiler", "build"), [("wheel", "cc", "compiled"), ("git", "false", "plain Python")]
+)
+def test_an_installed_copy_runs_outside_the_checkout(scene, source, compiler, build):
     def run(*command, cwd=scene.folder):
-        subprocess.run(command, cwd=cwd, check=True, capture_output=True)
+        env = os.environ | {"CC": compiler, "KAFKASUP_PLAIN_PYTHON": "0"}
+        return subprocess.run(command, cwd=cwd, env=env, check=True, capture_output=True, text=True).stdout
 
     uv, copy = Path(sys.executable).with_name("uv"), scene.folder / "checkout"
-    ignored = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist")
+    ignored = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "*.so", "build", "dist")
     shutil.copytree(Path(__file__).parents[2], copy, symlinks=True, ignore=ignored)
     if source == "wheel":
         run(uv, "build", "--out-dir", "dist", copy)  # By way of the sdist.
@@ -79,6 +83,7 @@ def test_an_installed_copy_runs_outside_the_checkout(scene, source):
     run(uv, "venv", "--python", sys.executable, "env")
     run(uv, "pip", "install", "--python", "env/bin/python", wanted)
     shutil.rmtree(copy)
+    assert run("env/bin/kafkasup", "--version").endswith(f", {build}\n")
 
     topic = scene.topic(4)
     scene.produce(keyed(200, 10))
