@@ -61,7 +61,15 @@ class Kafka:
         return name
 
     def add_partitions(self, topic, total):
-        self.admin.create_partitions([NewPartitions(topic, total)])[topic].result()
+        def added():
+            """A broker may die with the request, whether or not that has been carried out."""
+            try:
+                self.admin.create_partitions([NewPartitions(topic, total)])[topic].result()
+            except KafkaException as error:
+                return error.args[0].code() == KafkaError.INVALID_PARTITIONS
+            return True
+
+        wait_until(added, f"{topic} gets {total} partitions", 120)
         wait_until(lambda: self.try_ends(topic, total), f"{topic} has leaders")
 
     def reassign(self, topic, replicas):
