@@ -147,6 +147,7 @@ def test_a_frozen_broker_is_named_and_holds_up_no_hand_over(cluster_scene):
             scene.wait_finished(timeout_s=30)
             print(f"Broker {broker}: all flow after {time.monotonic() - began:.1f} s")
             supervisor.wait_for(lambda: f"Broker {broker} at 127" in supervisor.problems(), "it is named")  # noqa: B023
+    kafka.wait_in_sync(topic)  # Until then the thawed broker may answer as a leader, with the ends that it knew.
     scene.assert_promises()
     assert supervisor.events("unreachable") == []
 

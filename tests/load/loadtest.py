@@ -83,7 +83,7 @@ def _parser():
     parser.add_argument("--seconds", type=float, help="how long each run is timed; default: 1 to 3, by the workload")
     parser.add_argument("--peers", action="store_true", help="also other frameworks, each in an environment of its own")
     parser.add_argument(
-        "--beside", nargs="+", choices=["plain", *RELEASED], default=[], help="also run kafkasup's rows on these builds"
+        "--beside", nargs="+", choices=["plain", RELEASED], default=[], help="also run kafkasup's rows on these builds"
     )
     parser.add_argument(
         "--out", type=Path, default=Path("loadtest-results"), metavar="DIR", help="for JSON and a chart"
