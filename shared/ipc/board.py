@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from kafkasup.shared.ipc.mapped import MappedWords, Note, map_words, read_words
+from kafkasup.shared.ipc.mapped import MappedWords, Note, map_words, memory_file, read_words
 from kafkasup.shared.ipc.pipes import read_waiting, roomy_pipe
 from kafkasup.shared.ipc.problems import Problem
 from kafkasup.shared.ipc.rundir import RunDir, boot_id, discard
@@ -140,7 +140,7 @@ class Board:
         """One that `is_portable` has a `descriptor`, by which a process that is no fork of ours can open it."""
         note_bytes = Note.room_for(_NOTE_BYTES)
         words_bytes = 8 * (_HEADER_WORDS + _MOST_SEATS * _ROW_WORDS)
-        self.descriptor = os.memfd_create("board") if is_portable else descriptor
+        self.descriptor = memory_file() if is_portable else descriptor
         if self.descriptor >= 0:
             weakref.finalize(self, os.close, self.descriptor)
             os.ftruncate(self.descriptor, words_bytes + 3 * note_bytes)

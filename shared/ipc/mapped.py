@@ -15,7 +15,7 @@ from kafkasup.shared.ipc.rundir import boot_id, discard
 FIRST_WORD = 2
 """Words 0 and 1 hold the format's stamp and the boot id."""
 
-_MAP_FIXED = 0x10
+_MAP_FIXED, _MFD_CLOEXEC = 0x10, 1
 _mmap = ctypes.CDLL(None, use_errno=True).mmap
 _mmap.restype = ctypes.c_void_p
 _mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64
@@ -55,6 +55,13 @@ class MappedWords:
             before[0] = 0  # The file falls behind from here on. With no stamp it is void, even if it cannot be removed.
         discard(self.path)
         return self.words
+
+
+def memory_file() -> int:
+    """Returns a new one's descriptor, on Linux. Some builds of Python, such as conda's, have no `os.memfd_create`."""
+    if (descriptor := int(ctypes.CDLL(None, use_errno=True).memfd_create(b"board", _MFD_CLOEXEC))) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 def map_words(descriptor: int, count: int) -> memoryview:

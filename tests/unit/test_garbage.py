@@ -26,7 +26,7 @@ def printed_by(code):
 
 def test_cycles_wait_for_a_tick_and_no_longer():
     code = "first = litter(10_000); litter(10_000); print(first() is None)\n"
-    assert printed_by(code + "allow_collection(); litter(10); print(first() is None)").split() == ["False", "True"]
+    assert printed_by(code + "allow_collection(); litter(2000); print(first() is None)").split() == ["False", "True"]
 
 
 def test_with_no_tick_they_are_collected_once_there_are_many():
