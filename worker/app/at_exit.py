@@ -17,6 +17,8 @@ def disown_finalizers() -> None:
     """Call after the fork. Those that exist by now free what other processes still use, such as a temporary folder."""
     for each in list(weakref.finalize._registry):  # type: ignore[attr-defined]
         each.atexit = False
+    # On newer Pythons, this process starts without the atexit function that runs them. The next one adds it again.
+    weakref.finalize._registered_with_atexit = False  # type: ignore[attr-defined]
 
 
 def run_at_exit(seconds: float, exit_code: int) -> None:
