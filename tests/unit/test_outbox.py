@@ -126,3 +126,14 @@ def test_a_batch_that_was_running_at_a_death_still_sends_alone_after_a_refusal()
     partition = bare.open(histories={0: History(Suspect(0, 1, 0, 0, 9, span=4)).send_alone()})
     bare.fetch(partition, [b"k"] * 4)
     assert bare.take().jobs[0].history.sends_alone
+
+
+def test_two_handlers_of_one_partition_are_both_held_while_the_broker_is_behind():
+    bare = BareCore(handlers=2)
+    bare.fetch(bare.open(), [b"%d" % n for n in range(8)])
+    for _ in range(2):
+        bare.run_whole(bare.take(), outputs=[Output("out", b"", None, 10)])
+    bare.now += 2
+    assert bare.take() is None
+    bare.core.delivered(bare.core.collect(bare.now)[0])
+    assert {bare.take().route for _ in range(2)} == {0, 1}

@@ -7,7 +7,7 @@ import math
 from collections.abc import Collection, Iterable
 
 from kafkasup.worker.core.jobs import Job
-from kafkasup.worker.core.partition import ACTIVE, CLOSED, Partition, Waits
+from kafkasup.worker.core.partition import CLOSED, Partition, Waits
 from kafkasup.worker.core.queue import Queue, Turn
 from kafkasup.worker.core.runs import RUN_LIMIT_S, Run
 from kafkasup.worker.core.sending import Sending
@@ -60,8 +60,10 @@ class Scheduler:
         turns, throttle, sending = queue.turns, self._throttle, self._sending
         while turns:
             partition, branch = turns[0].partition, turns[0].branch
+            backlog = partition.backlog if partition.has_rivals else 0
             handler, job = branch.handler, partition.next_job(branch, now)
-            if partition.has_rivals and partition.state is ACTIVE:  # What was let in may be theirs.
+            # What was let in may be theirs. Offering at other times, two that are held would offer each other for ever.
+            if backlog and partition.backlog < backlog:
                 self.offer(partition, only_if_ready=True)
             if (handler.route in sending.routes and sending.holds(partition, now)) or job is None:
                 queue.end_turn(stays=False)
