@@ -208,6 +208,7 @@ class WorkerProcess(Process, Worker):
         parts, shutdown = self.parts, self.parts.shutdown
         while not shutdown.parked.issuperset(alive()) and self.clock.now() <= shutdown.deadline + _GRACE_S:
             parts.orders.update(self.run_dir.pauses, frozenset(self.run_dir.instructions))
+            self.paused = set(filter(parts.orders.pauses.covers, self.paused))  # A resume counts from this moment.
             if self._is_called and not parts.orders.has_slot:
                 ours = {each.id for each in self._memberships}
                 _retire(self, self.settings, [each for each in self.run_dir.recorded(self.slot) if each.id not in ours])
