@@ -17,7 +17,7 @@ FORKED: list[bool] = []
 
 
 def keep_forks_out(board: Board) -> None:
-    """In a forked process the first look at a journal or a row raises, wherever it comes back."""
+    """In a forked process a look at a journal or a row raises. Code with a view of its own checks `FORKED`."""
 
     def in_child() -> None:
         FORKED.append(True)

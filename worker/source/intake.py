@@ -160,7 +160,7 @@ class Intake:
             if now < feed.until or partition.state is State.PAUSED or partition.position >= feed.stop_at:
                 continue
             total = Load(totals.records, totals.bytes)
-            is_low = not partition.is_brisk or partition.backlog <= _BRISK_BACKLOG // 4
+            is_low = partition.backlog <= _BRISK_BACKLOG // 4 or not partition.is_brisk
             terms = self._limit, total, feed.load, feed.load_when_full, feed.refused_bytes, len(self.feeds)
             has_room = is_low and budget.may_resume(*terms)
             if has_room and self._member.fetch_from(partition.id, partition.position, partition.epoch):
