@@ -53,7 +53,7 @@ def test_a_commit_waits_for_the_running_batch_and_a_hand_over_repeats_nothing(sc
     scene.write_app(batching(10))
     scene.produce(keyed(15, 3) + keyed(1, 1, wait="go") + keyed(34, 3))
     first = scene.start("--scheme", scheme, "--commit-interval", 0.05)
-    first.wait_for(lambda: first.workers() and first.workers()[0]["busy"] and scene.said(), "the second batch runs")
+    first.wait_for((scene.folder / "waits-for-go").exists, "the second batch runs")
     first.process.terminate()
     first.wait_draining()
     assert scene.committed()[topic, 0] <= 10

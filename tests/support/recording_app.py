@@ -81,6 +81,7 @@ def obey(record):
     if "sleep" in orders:
         time.sleep(orders["sleep"])
     while "wait" in orders and not (FOLDER / orders["wait"]).exists():
+        (FOLDER / f"waits-for-{orders['wait']}").touch()
         time.sleep(0.01)
     if "poison" in orders and not (FOLDER / "cured").exists():
         POISONS[orders["poison"]]()
