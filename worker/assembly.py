@@ -40,6 +40,7 @@ from kafkasup.worker.kafka.writer import Writer
 from kafkasup.worker.orders import Orders
 from kafkasup.worker.problems import Problems
 from kafkasup.worker.roster import Roster
+from kafkasup.worker.run.attempt import MOST_IN_A_TRANSACTION
 from kafkasup.worker.run.caller import Caller
 from kafkasup.worker.run.executor import Executor, Executors
 from kafkasup.worker.run.full_cpu import FullCpu

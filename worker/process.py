@@ -111,7 +111,7 @@ def run_worker(settings: Settings, run_dir: RunDir, slot: int, files: Files, *, 
         problems=problems,
         transactional_id=members[0].transactional_id,
         take_rate=HostRate(settings.rate_limit, files.rate_counter).take if settings.rate_limit else None,
-        only_cpu_s=time.process_time if _has_one_cpu() else float,
+        only_cpu_s=time.process_time if _has_one_cpu() else None,
     )
     if narrator:
         narrator.listen_to(parts.core, parts.shutdown)

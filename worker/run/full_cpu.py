@@ -13,8 +13,8 @@ _LOOK_EVERY_S, _LONGEST_REST_S = 0.05, 5
 
 
 class FullCpu:
-    def __init__(self, cpu_s: Callable[[], float]) -> None:
-        """`cpu_s` gives the time that the process has used."""
+    def __init__(self, cpu_s: Callable[[], float] | None) -> None:
+        """`cpu_s` gives the time that the process has used. It is None if that has several CPUs."""
         self.is_one_enough = False
         self._cpu_s = cpu_s
         self._looked_at = self._tries_from = -math.inf
@@ -23,7 +23,7 @@ class FullCpu:
         """Tries in a row in which one thread left it idle, as with a handler that waits now and then."""
 
     def look(self, now: float) -> None:
-        if (elapsed_s := now - self._looked_at) >= _LOOK_EVERY_S:
+        if self._cpu_s is not None and (elapsed_s := now - self._looked_at) >= _LOOK_EVERY_S:
             before, self._used_s, self._looked_at = self._used_s, self._cpu_s(), now
             is_full = self._used_s - before >= _FULL * elapsed_s
             if self.is_one_enough:

@@ -53,3 +53,8 @@ class Feed:
     @property
     def load(self) -> Load:
         return Load(self.partition.records, self.partition.bytes)
+
+    @property
+    def brisk_backlog(self) -> int | None:
+        """See `budget.room`. An empty one is not asked, since thousands of partitions may be paused."""
+        return backlog if (backlog := self.partition.backlog) and self.partition.is_brisk else None

@@ -30,8 +30,6 @@ from kafkasup.worker.source.starvation import Starvation
 _FIRST_AT_ONCE = 8
 _MORE_HELD = 250
 _PACE_OVER_S = 0.01
-_BRISK_BACKLOG = 2000
-"""Records that wait for longer have left the CPU's cache when their turn comes. That cost a handler of 12 µs 7%."""
 
 
 class Intake:
@@ -160,9 +158,8 @@ class Intake:
             if now < feed.until or partition.state is State.PAUSED or partition.position >= feed.stop_at:
                 continue
             total = Load(totals.records, totals.bytes)
-            is_low = partition.backlog <= _BRISK_BACKLOG // 4 or not partition.is_brisk
             terms = self._limit, total, feed.load, feed.load_when_full, feed.refused_bytes, len(self.feeds)
-            has_room = is_low and budget.may_resume(*terms)
+            has_room = budget.may_resume(*terms, feed.brisk_backlog)
             if has_room and self._member.fetch_from(partition.id, partition.position, partition.epoch):
                 # The wait that follows is for the seek, and says nothing of the size of fetches.
                 feed.flow, feed.load_when_full, self._last = Flow.FLOWING, None, None
@@ -234,9 +231,7 @@ class Intake:
 
     def _cut_to_fit(self, feed: Feed, messages: list[Any]) -> list[Job]:
         total, own = Load(self.totals.records, self.totals.bytes), feed.load
-        room = budget.room(self._limit, total, own, len(self.feeds))
-        if feed.partition.is_brisk:
-            room = Load(min(room.records, _BRISK_BACKLOG - feed.partition.backlog), room.bytes)
+        room = budget.room(self._limit, total, own, len(self.feeds), feed.brisk_backlog)
         size = bytes_of(jobs := measured(messages, room.records, room.bytes))
         self._largest_mean = max(self._largest_mean, size // len(jobs) + 1)
         least, feed.refused_bytes = budget.may_take_one(self._limit, total, own), 0
