@@ -27,9 +27,9 @@ HELD_OPEN = """
             signal.pthread_kill(threading.get_ident(), signal.SIGSTOP)
         insist(self, call, *rest)
 
-    def note_outputs(self, outputs, is_wanted, write=transactor.Transactor._write):
+    def note_outputs(self, outputs, *rest, write=transactor.Transactor._write):
         self.has_outputs = bool(outputs)
-        return write(self, outputs, is_wanted)
+        return write(self, outputs, *rest)
 
     transactor.Transactor._insist, transactor.Transactor._write = stop_before_the_commit, note_outputs
 """

@@ -330,6 +330,17 @@ def test_a_transaction_is_seen_whole_or_not_at_all_and_takes_a_current_member(st
     stage.until(lambda: stage.readable(topic) == [b"1", b"5"])
 
 
+def test_a_refused_output_fails_its_transaction_with_no_report_and_the_next_names_it(stage):
+    which, topic = (stage.topic(1), 0), stage.out_topic()
+    member, transactor = owner(stage, which[0]).member, Transactor(stage.writer(topic, topic), stage.clock)
+    outputs = [stage.output(topic, b"!")]
+    for is_named in (False, True):
+        assert transactor.commit(outputs, {which: at(1)}, member.group_metadata(), wanted) is AGAIN
+        assert is_refused(outputs[0]) == is_named
+    assert transactor.commit([stage.output(topic, b"2")], {which: at(2)}, member.group_metadata(), wanted) is None
+    stage.until(lambda: stage.readable(topic) == [b"2"])
+
+
 def test_an_open_transaction_hides_the_commit_until_its_id_is_taken_over_and_then_cannot_end(stage):
     which, topic = (stage.topic(1), 0), stage.out_topic()
     member, writer = owner(stage, which[0]).member, stage.writer(topic, topic)

@@ -5,6 +5,8 @@ from confluent_kafka import KafkaError
 from kafkasup.shared.config.client_settings import consumer_config
 from kafkasup.shared.config.settings import Settings
 
+REBALANCING = KafkaError.REBALANCE_IN_PROGRESS, KafkaError.ILLEGAL_GENERATION, KafkaError.STALE_MEMBER_EPOCH
+
 
 def explain_refusal(error: KafkaError, settings: Settings) -> str:
     """Why the group will not have this member. Empty if the error is of another kind."""

@@ -15,10 +15,11 @@ from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.errors import Misconfigured
 from kafkasup.worker.kafka.admin import quiet_logger
 from kafkasup.worker.kafka.destinations import Destinations
+from kafkasup.worker.kafka.group_errors import REBALANCING
 from kafkasup.worker.kafka.login import login_config
 from kafkasup.worker.kafka.member import MemberBroken, Offsets, listed
 from kafkasup.worker.kafka.side_thread import SideThread
-from kafkasup.worker.kafka.writer import AGAIN, IsWanted, Letter, Writer, error_of, is_purged, is_refused
+from kafkasup.worker.kafka.writer import AGAIN, IsWanted, Letter, Writer, error_of, is_purged, is_refusal, is_refused
 
 _STEP_S, _FENCE_S = 0.5, 5
 _LONGEST_S = 900
@@ -28,6 +29,7 @@ _BLOCKED_AFTER_S, _SPARE_FOR_S = 3, 30
 _BLOCKED = KafkaError(KafkaError.CONCURRENT_TRANSACTIONS)
 _GIVEN_UP = KafkaError(KafkaError._TIMED_OUT, "The transaction coordinator did not answer")
 _NO_COORDINATOR = KafkaError(KafkaError._TIMED_OUT, "The group's coordinator did not answer")
+_OF_THE_GROUP = (*REBALANCING, KafkaError.UNKNOWN_MEMBER_ID, KafkaError.FENCED_INSTANCE_ID)
 _REFUSALS = {
     KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED: (
         "this login may not use the transactional id {id}. Give it Write on the ids that start with the group's name"
@@ -47,6 +49,7 @@ class Transactor:
         self._timed_out: tuple[float, float] = math.inf, 0
         """The size of the last transaction that ran out of time, and the time that it had."""
         self._side_thread: SideThread | None = None
+        self._last_has_failed = False
         self.poll = writer.poll
 
     def close(self) -> None:
@@ -87,17 +90,15 @@ class Transactor:
         """After an error, no reader will ever see any of it. Raises MemberBroken if that is not known.
 
         `member` is the consumer's group metadata. The broker takes the offsets only if that is still current.
+
+        Each delivery report takes the GIL, and the client commits no transaction of which an output has failed. So
+        only the one after a failure asks for reports, and only that can tell which output was refused.
         """
-        if error := self._write(outputs, is_wanted) or (self._add_offsets(offsets, member) if offsets else None):
-            return error
-        try:
-            self._insist(self._writer.producer.commit_transaction, is_wanted)
-        except KafkaException as raised:
-            self.close()
-            raise MemberBroken(
-                f"It is not known whether a transaction was committed: {error_of(raised).str()}"
-            ) from None
-        return None
+        with_reports = self._last_has_failed or not offsets
+        error = self._write(outputs, is_wanted, with_reports) or self._add_offsets(offsets, member)
+        error = error or self._commit(is_wanted)
+        self._last_has_failed = error is not None
+        return AGAIN if error and not with_reports and is_refusal(error) else error
 
     def write(self, outputs: list[Output], is_wanted: IsWanted) -> list[Output]:
         """A `Write` in a transaction with no offsets. Raises MemberBroken, as `commit` does."""
@@ -105,11 +106,11 @@ class Transactor:
 
     def try_out(self, outputs: list[Output], is_wanted: IsWanted) -> list[Output]:
         """A `Write` in a transaction that it aborts."""
-        if (error := self._write(outputs, is_wanted)) is None:
+        if (error := self._write(outputs, is_wanted, with_reports=True)) is None:
             self._abort()
         return _all_or_none(outputs, error)
 
-    def _write(self, outputs: list[Output], is_wanted: IsWanted) -> KafkaError | None:
+    def _write(self, outputs: list[Output], is_wanted: IsWanted, with_reports: bool) -> KafkaError | None:
         """Leaves a transaction open, unless it fails.
 
         Behind a quota or a slow link, one that has run out of time would do so again and again. So the next of about
@@ -124,26 +125,32 @@ class Transactor:
         if error := self.connect(is_wanted, timeout_s, codec):
             return error
         began = self._clock.now()
-        error = self._begin_and_produce(outputs, is_wanted)
+        error = self._begin_and_produce(outputs, is_wanted, with_reports)
         if (took_s := self._clock.now() - began) > timeout_s / 2 and error is not AGAIN:
             self._timed_out = max(size, 1), timeout_s
         elif size >= slow_size / 2 and took_s < self.timeout_s / 4 and error is None:
             self._timed_out = math.inf, 0
         return error
 
-    def _begin_and_produce(self, outputs: list[Output], is_wanted: IsWanted) -> KafkaError | None:
+    def _begin(self) -> KafkaError | None:
+        """While a transaction is open it cannot, and so tells whether that one has failed, and why."""
         try:
             self._writer.producer.begin_transaction()
         except KafkaException as raised:
-            self.close()
             return error_of(raised)
-        if not (failed := self._writer.produce(outputs, is_wanted)):
+        return None
+
+    def _begin_and_produce(self, outputs: list[Output], is_wanted: IsWanted, with_reports: bool) -> KafkaError | None:
+        def is_worth_waiting() -> bool:
+            return is_wanted() and (with_reports or not (cause := self._begin()) or cause.code() == KafkaError._STATE)
+
+        if error := self._begin():
+            self.close()
+            return error
+        if not (failed := self._writer.produce(outputs, is_worth_waiting, with_reports=with_reports)):
             return None
-        if all(map(is_purged, failed)):
-            try:
-                self._writer.producer.begin_transaction()  # It cannot, and so tells why this one has failed.
-            except KafkaException as raised:
-                self._writer.blame(failed, error_of(raised))
+        if all(map(is_purged, failed)) and (cause := self._begin()):
+            self._writer.blame(failed, AGAIN if is_refusal(cause) and not with_reports else cause)
         self._abort()
         self.close()  # It remembers a refusal that may be lifted, and after a timeout it may be past saving.
         if any(is_refused(each) or each.error is AGAIN for each in failed):
@@ -153,6 +160,8 @@ class Transactor:
 
     def _add_offsets(self, offsets: Offsets, member: bytes) -> KafkaError | None:
         """On a thread of its own. If the group's coordinator has left the cluster, the client ignores the timeout."""
+        if not offsets:
+            return None
         self._side_thread = self._side_thread or SideThread(self._clock, "offsets")
         add = partial(self._writer.producer.send_offsets_to_transaction, listed(offsets), member, self.timeout_s)
         try:
@@ -162,9 +171,19 @@ class Transactor:
             return _NO_COORDINATOR
         except KafkaException as raised:
             self._abort()
-            if error_of(raised).code() in (KafkaError._TIMED_OUT, _BLOCKED.code()):
-                self.close()  # The last transaction may be unable to end. See `connect`.
+            if error_of(raised).code() not in _OF_THE_GROUP:
+                self.close()  # An output may have failed, or the last transaction be unable to end. See `connect`.
             return error_of(raised)
+        return None
+
+    def _commit(self, is_wanted: IsWanted) -> KafkaError | None:
+        try:
+            self._insist(self._writer.producer.commit_transaction, is_wanted)
+        except KafkaException as raised:
+            self.close()
+            if (error := error_of(raised)).code() == KafkaError._INCONSISTENT:  # An output failed, so it never asked.
+                return AGAIN
+            raise MemberBroken(f"It is not known whether a transaction was committed: {error.str()}") from None
         return None
 
     def _abort(self) -> None:

@@ -108,10 +108,10 @@ class Writer:
             self.close()  # It has stopped, to keep order, or remembers a refusal that may be lifted.
         return [each for each in failed if each.error is not None]  # Closing brings the last reports.
 
-    def produce(self, outputs: list[Output], is_wanted: IsWanted) -> list[Output]:
-        """A `Write` on a producer that is open, and stays so."""
-        self._hand_over(outputs)
-        while not (failed := self._wait(is_wanted)) and self.unanswered:
+    def produce(self, outputs: list[Output], is_wanted: IsWanted, *, with_reports: bool) -> list[Output]:
+        """A `Write` in an open transaction. Without reports, an output that fails may show only in its commit."""
+        self._hand_over(outputs, with_reports)
+        while not (failed := self._wait(is_wanted, with_reports)) and self.unanswered:
             pass
         return failed
 
@@ -119,11 +119,11 @@ class Writer:
         """For outputs that were dropped unsent, because of an error that names none of them."""
         for topic in (topics := {each.topic for each in failed}):
             self.destinations.forget(topic)
-        barred = {topic for topic in topics if cause.code() in _FOR_GOOD and self.destinations[topic].obstacle}
+        barred = {topic for topic in topics if is_refusal(cause) and self.destinations[topic].obstacle}
         for each in failed:
             each.error = cause if each.topic in barred or not barred else AGAIN
 
-    def _hand_over(self, outputs: list[Output]) -> None:
+    def _hand_over(self, outputs: list[Output], with_reports: bool = True) -> None:
         self.unanswered = self.unanswered + outputs
         if self.destinations.blocked(outputs):
             self._refuse_blocked(outputs)
@@ -131,13 +131,13 @@ class Writer:
         produce, rest = self.producer.produce, iter(outputs)
         try:
             for each in rest:
-                each.error = UNANSWERED
-                produce(each.topic, each.value, each.key, each.partition, each, None, each.timestamp, each.headers)
+                each.error, report = UNANSWERED, each if with_reports else None
+                produce(each.topic, each.value, each.key, each.partition, report, None, each.timestamp, each.headers)
         except Exception as error:
             _failed(rest, KafkaException(AGAIN))
             _failed([each], error)
 
-    def _wait(self, is_wanted: IsWanted) -> list[Output]:
+    def _wait(self, is_wanted: IsWanted, with_reports: bool = True) -> list[Output]:
         """For one step. Returns those that have failed."""
         is_over = is_stuck = has_stopped = False
         try:
@@ -152,13 +152,14 @@ class Writer:
             if is_wanted() and not (is_stuck or has_stopped or (failed and self._keeps_order)):
                 self.unanswered = [each for each in outputs if each.error is UNANSWERED]
                 return self._learn_from(failed)
-            is_over = self._stop(lambda: is_wanted() and not is_stuck)
+            is_over = self._stop(lambda: is_wanted() and not is_stuck) and with_reports
         # In a transaction, only those that fail get a report.
-        self.unanswered, with_no_report = [], None if is_over else _UNREPORTED
+        self.unanswered, with_no_report, failed = [], None if is_over else _UNREPORTED, []
         for each in outputs:
             if each.error is UNANSWERED:
                 each.error = with_no_report
-        failed = [each for each in outputs if each.error is not None]
+            if each.error is not None:
+                failed.append(each)
         return self._refuse_blocked(failed) if is_stuck else self._learn_from(failed)
 
     def _learn_from(self, failed: list[Output]) -> list[Output]:
@@ -221,7 +222,11 @@ def is_purged(output: Output) -> bool:
 
 def is_refused(output: Output) -> bool:
     """Whether writing it again would do no good."""
-    return output.error is not None and output.error.code() in _FOR_GOOD
+    return output.error is not None and is_refusal(output.error)
+
+
+def is_refusal(error: KafkaError) -> bool:
+    return error.code() in _FOR_GOOD
 
 
 def refusal_of(output: Output) -> SendError:

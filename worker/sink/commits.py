@@ -23,6 +23,7 @@ from kafkasup.worker.core.progress import Progress
 from kafkasup.worker.core.totals import ConsumerTotals
 from kafkasup.worker.core_lock import CoreLock
 from kafkasup.worker.counts import Counts
+from kafkasup.worker.kafka.group_errors import REBALANCING
 from kafkasup.worker.kafka.member import IDLE_WAIT_S, SHORT_WAIT_S, CommitErrors
 from kafkasup.worker.problems import Problems
 from kafkasup.worker.shutdown import Shutdown
@@ -31,12 +32,7 @@ from kafkasup.worker.sink.channels import Channel, Checkpoints
 _RETRY_S = 0.05
 _RENEW_EVERY_S = 20
 """Some brokers count offsets.retention.minutes from an offset's last commit, and that can be as low as one minute."""
-_REBALANCING = (
-    KafkaError.REBALANCE_IN_PROGRESS,
-    KafkaError.ILLEGAL_GENERATION,
-    KafkaError.STALE_MEMBER_EPOCH,
-)
-_SOON_MENDED = (*_REBALANCING, KafkaError._RETRY)
+_SOON_MENDED = (*REBALANCING, KafkaError._RETRY)
 _NOT_OURS = (
     KafkaError.UNKNOWN_MEMBER_ID,
     KafkaError.FENCED_INSTANCE_ID,
@@ -144,7 +140,7 @@ class Commits:
             self._note(due, errors)
             self._tell(due, errors)
             # While our revoke is open the group cannot move on, unless it has moved on without us.
-            is_final = any(error.code() in _NOT_OURS + _REBALANCING for error in errors.values())
+            is_final = any(error.code() in _NOT_OURS + REBALANCING for error in errors.values())
             if errors and (is_final or self.clock.now() >= until):
                 logger_for("commit_failed").warning(
                     "The last commit of {} failed: {}. An owner on another host will run again what finished "

@@ -37,7 +37,8 @@ class Producer:
     def poll(self, _):
         while self._reports:
             report, code = self._reports.pop(0)
-            report(code and KafkaError(code), None)
+            if report is not None:
+                report(code and KafkaError(code), None)
 
     def flush(self, timeout_s):
         for place in list(self._queued):
