@@ -12,7 +12,7 @@ from functools import partial
 from random import Random
 from types import SimpleNamespace
 
-from kafkasup.shared.api.context import MOST_IN_A_TRANSACTION, Context
+from kafkasup.shared.api.context import Context
 from kafkasup.shared.api.functions import Handler
 from kafkasup.shared.clock import Clock
 from kafkasup.shared.config.client_settings import handler_timeout_s
@@ -100,7 +100,7 @@ class Assembly:
     clock: Clock = field(default_factory=Clock)
     random: Random = field(default_factory=Random)
     take_rate: Callable[[int, float], bool] | None = None
-    only_cpu_s: Callable[[], float] = float
+    only_cpu_s: Callable[[], float] | None = None
     """If the worker has one CPU: the time that it has used of it."""
     looks_for_outages: bool = True
     rules_of: Callable[[Handler, Settings], HandlerRules] = rules_of

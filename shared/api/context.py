@@ -6,21 +6,9 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
 
-from kafkasup.shared.api.outputs import (
-    FRAMING_BYTES,
-    Cause,
-    Destination,
-    Encode,
-    GivenHeaders,
-    Output,
-    add_options,
-    encoded,
-    send_error,
-)
+from kafkasup.shared.api.outputs import Destination, Encode, GivenHeaders, Output
 from kafkasup.shared.api.store import Assignment
 
-MOST_IN_A_TRANSACTION = 256_000_000
-"""At 300 kB a second, that takes the 15 minutes for which a broker lets a transaction stay open."""
 _NOT_IN_A_HANDLER = (
     "context.send works only inside a running handler, and on the context that this call was given. A thread or a task "
     "that the handler started cannot send once the handler has ended. In a test, use kafkasup.testing.run."
@@ -45,7 +33,7 @@ class Context:
     _ask_for_commit: Callable[[], None] | None = field(default=None, init=False, repr=False)
     _outputs: list[Output] = field(default_factory=list, init=False, repr=False)
     """An attempt's outputs are put here when it has succeeded."""
-    _attempt: "AttemptContext | None" = field(default=None, init=False, repr=False)
+    _attempt: "Context | None" = field(default=None, init=False, repr=False)
     _sent: list[Output] | None = field(default=None, init=False, repr=False)
     _room_bytes: int = field(default=sys.maxsize, init=False, repr=False)
     """What one attempt may send."""
@@ -80,25 +68,7 @@ class Context:
             that returns bytes or text.
         encode_key: the same for the key.
         """
-        if (sent := self._sent) is None:
-            raise self._refusal_to_send()
-        if encode is not None or type(value) is not bytes:
-            value = encoded(value, encode, "value", topic)
-        if key is not None and (encode_key is not None or type(key) is not bytes):
-            key = encoded(key, encode_key, "key", topic)
-        output = Output(topic, value, key, FRAMING_BYTES + len(value or b"") + len(key or b""))
-        if headers is not None or partition is not None or timestamp is not None:
-            add_options(output, headers, partition, timestamp, encode, encode_key)
-        if self._traced is not None:
-            self._traced(output)
-        self._destinations[topic].check(output)
-        if output.size > self._room_bytes:
-            text = f"With exactly_once, one call may send {MOST_IN_A_TRANSACTION // 10**6} MB, and this one sends more."
-            raise send_error(f"{text} All that it sends has to fit in one transaction.", Cause.OUTPUT)
-        self._room_bytes -= output.size
-        sent.append(output)
-        if self._sent is None:  # On another thread, the attempt has ended meanwhile.
-            raise self._refusal_to_send()
+        raise self._refusal_to_send()  # An attempt has a context of its own, whose `send` works.
 
     def commit(self) -> None:
         """Ask for a commit of all that this worker has finished, and again once the calling handler has returned.
@@ -112,21 +82,3 @@ class Context:
         if self._report is not None:
             self._report(f"An output was refused. {_NOT_IN_A_HANDLER}")
         return RuntimeError(_NOT_IN_A_HANDLER)
-
-
-class AttemptContext(Context):
-    """What one attempt gets. It shares all else with its thread's context, by having the very same `__dict__`.
-
-    A thread or a task that outlives the attempt still has this one, and so cannot send as the next record, nor
-    write in its transaction.
-    """
-
-    __slots__ = "_destinations", "_room_bytes", "_sent"
-
-    @property
-    def connection(self) -> Any:
-        return None if self._sent is None else self.__dict__["connection"]
-
-    @connection.setter
-    def connection(self, connection: Any) -> None:
-        self.__dict__["connection"] = connection

@@ -147,10 +147,10 @@ def _(start, self, *arguments):
     return run
 
 
-@bug("an async record that sent nothing finishes ahead of its lane's outputs", Run, "split")
-def _(split, self, now):
-    self.is_behind_effects = False
-    return split(self, now)
+@bug("an async record that sent nothing finishes ahead of its lane's outputs", Run, "succeeded")
+def _(succeeded, self, *arguments):
+    self.is_behind_effects &= not self.is_wide
+    return succeeded(self, *arguments)
 
 
 @bug("a failed write counts as delivered", Writer, "advance")

@@ -42,8 +42,8 @@ def test_a_cold_partition_and_a_cold_key_get_their_turn_at_once():
     assert [bare.run_whole(bare.take()) for _ in range(4)] == [[0], [1000], [1], [1500]]
 
 
-@pytest.mark.parametrize(("each_s", "length"), [(5e-6, 200), (13e-6, 76), (50e-6, 20), (0.0004, 2), (0.01, 1)])
-def test_a_run_is_as_long_as_the_handler_gets_through_in_a_millisecond(each_s, length):
+@pytest.mark.parametrize(("each_s", "length"), [(1e-5, 200), (26e-6, 76), (1e-4, 20), (0.0008, 2), (0.01, 1)])
+def test_a_run_is_as_long_as_the_handler_gets_through_in_two_milliseconds(each_s, length):
     bare = BareCore()
     bare.fetch(bare.open(), [b"%d" % n for n in range(5000)])
     lengths = [len(bare.run_whole(bare.take(), each_s)) for _ in range(12)]

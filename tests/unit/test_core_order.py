@@ -68,7 +68,7 @@ class AgainstTheModel(RuleBasedStateMachine):
     @rule(pick=PICK)
     def start_a_task(self, pick):
         wide = (offered := self._offered())[pick % len(offered)]
-        job = (own := wide.split(wide.since)).pop()
+        own = wide.part(job := wide.pop(), wide.since)
         assert self._of(wide).state is State.ACTIVE
         assert job.offset in self._may_start(self._of(wide))
         self.threads.append(Thread(own, job))
@@ -131,7 +131,7 @@ class AgainstTheModel(RuleBasedStateMachine):
     def the_totals_add_up(self):
         for partition in self.unfinished:
             out = [thread.run for thread in self.threads for _ in thread.run.jobs]
-            out += [run for run in self.wide_runs for _ in run.jobs[run.started :]]
+            out += [run for run in self.wide_runs for _ in run.jobs]
             assert partition.running == sum(self._of(run) is partition for run in out)
         if not self.threads:
             records = sum(len(self.unfinished[each]) for each in self.partitions)
@@ -141,7 +141,7 @@ class AgainstTheModel(RuleBasedStateMachine):
         return next(each for each in self.unfinished if each.origin == run.origin)
 
     def _offered(self):
-        return [run for run in self.wide_runs if run.started < len(run.jobs)]
+        return [run for run in self.wide_runs if run.jobs]
 
     def _may_start(self, partition):
         lanes = self.unfinished[partition]

@@ -11,7 +11,7 @@ Nothing here waits, or knows of threads, the clock, files or Kafka. The time com
 holds one lock. Each call is one whole step, so they may come in any order, and a seed can replay them.
 
 Records go out and come back in runs, so the lock and the bookkeeping are paid once for many. A run is as long as the
-handler gets through in a millisecond: hundreds of quick records, or one slow one. There is no second way.
+handler gets through in 2 ms: hundreds of quick records, or one slow one. There is no second way.
 """
 
 import math

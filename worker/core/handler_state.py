@@ -9,8 +9,8 @@ from kafkasup.worker.core.failure import Failure, Fault
 from kafkasup.worker.core.policy import HandlerRules, Outside, Policy
 from kafkasup.worker.core.streaks import Streaks
 
-RUN_S = 0.001
-"""How long a run is meant to take. Taking and settling one costs about 5 µs, whatever its length."""
+RUN_S = 0.002
+"""How long a run is meant to take. Taking and settling one costs 5 µs, or 30 once the handler has filled the cache."""
 EVENT_LOOP, BORROWER = -1, -2
 """As a thread's number. Every other thread has that of its seat."""
 LEAST_LENT_S = 30e-6

@@ -13,5 +13,7 @@ cdef class Job:
 
 @cython.locals(job=Job, size="long long")
 cpdef long long bytes_of(list jobs)
+@cython.locals(job=Job, outputs=list)
+cpdef list effects_of(list jobs)
 @cython.locals(job=Job)
 cpdef list messages_of(list jobs)

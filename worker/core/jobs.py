@@ -64,7 +64,10 @@ class Job:
         return self
 
     def succeeded(self, effects: Effects) -> None:
+        """It now waits for the broker. Its record is freed at once, unless that may yet be shown for its failures."""
         self.effects = effects
+        if self.history is None:
+            self.message = self.value = None
 
     def copy(self, attempt: int, history: History | None) -> "Job":
         job = Job().fill(self.message, self.value, self.offset, self.lane, self.size).enter(self.cell)
@@ -84,6 +87,14 @@ def bytes_of(jobs: list[Job]) -> int:
     for job in jobs:
         size += job.size
     return size
+
+
+def effects_of(jobs: list[Job]) -> Effects:
+    outputs = []
+    for job in jobs:
+        if job.effects is not None:
+            outputs += job.effects
+    return outputs
 
 
 def messages_of(jobs: list[Job]) -> list[Any]:

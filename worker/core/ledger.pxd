@@ -25,6 +25,8 @@ cdef class Ledger:
     cpdef list admit(self, waiting, long long most)
     @cython.locals(job=Job)
     cpdef finish(self, list jobs)
+    @cython.locals(job=Job, words=list)
+    cpdef progress(self, frontier=*, cleared=*)
     @cython.locals(group="long long")
     cpdef bint has_room(self, long long offset)
     @cython.locals(words="long long[::1]", cell="long long", holes="long long", last="long long", mark="long long")

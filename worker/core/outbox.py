@@ -12,7 +12,7 @@ from typing import NamedTuple
 import msgspec
 
 from kafkasup.shared.api.outputs import Output
-from kafkasup.worker.core.jobs import Job
+from kafkasup.worker.core.jobs import Job, effects_of
 
 _OBJECT_BYTES = 300
 """For an output's objects, here and in the client. Its payload is in both too."""
@@ -64,7 +64,7 @@ class Outbox:
 
     def keeps(self, jobs: list[Job], now: float) -> bool:
         """For jobs that have succeeded. If not, they are finished."""
-        outputs = [output for job in jobs for output in job.effects or ()]
+        outputs = effects_of(jobs)
         if not (outputs or self.holds_lanes_back):
             return False
         if self._is_sealed:

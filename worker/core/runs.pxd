@@ -10,10 +10,11 @@ cdef class Run:
     cdef readonly Cells cells
     cdef readonly long long route, thread, loan
     cdef readonly double since, until
-    cdef readonly bint is_behind_effects, is_wide, is_split
+    cdef readonly bint is_behind_effects, is_wide
     cdef list _unstarted
 
     cpdef Job pop(self)
     cpdef succeeded(self, Job job, list effects)
-    cpdef Run split(self, double now)
-    cpdef join(self, Run other)
+    @cython.locals(run=Run)
+    cpdef Run part(self, Job job, double since)
+    cpdef join(self, Run wide, Job job)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:  # Cython looks for this import too.
 else:
     from kafkasup.shared import cython
 
-RUN_LIMIT_S = 0.01
+RUN_LIMIT_S = 0.02
 """After this a run starts no further record, and what it has not started goes to others."""
 
 
@@ -27,6 +27,8 @@ class Run:
 
     The executor pops each, and stops at the first failure. Before it pops the next, it says that the last has
     `succeeded`. The core may take the rest back at any time.
+
+    The jobs of a wide run have a lane each. Any number of tasks pop one, and settle it as a `part`.
     """
 
     def __init__(
@@ -39,15 +41,15 @@ class Run:
         cells: Cells,
         is_behind_effects: bool,
         is_wide: bool = False,
-        is_split: bool = False,
     ) -> None:
         self.origin, self.route, self.thread = origin, route, thread
         self.since, self.until = since, since + RUN_LIMIT_S
-        self.jobs, self.cells, self._unstarted = jobs, cells, jobs[::-1]
+        self.cells, self._unstarted = cells, jobs[::-1]
+        self.jobs = self._unstarted if is_wide else jobs
+        """A wide run forgets those that have started, or one slow call would keep the payloads of all."""
         self.is_behind_effects = is_behind_effects
         """Then its jobs finish only by way of the outbox, and their cells stay as they are."""
-        self.is_wide, self.is_split = is_wide, is_split
-        """The jobs of a wide run have a lane each, and any number of tasks split them off."""
+        self.is_wide = is_wide
         self.loan = 0
         """Its number, in a worker that has borrowed it."""
 
@@ -65,20 +67,20 @@ class Run:
     def succeeded(self, job: Job, effects: Effects | None) -> None:
         if effects is not None:
             job.succeeded(effects)
-            self.is_behind_effects = True
+            self.is_behind_effects |= not self.is_wide
         elif not self.is_behind_effects:
             self.cells.finish(job)
 
-    def split(self, now: float) -> "Run | None":
-        """Of a wide run: its next job, as a run of its own."""
-        if now > self.until or (job := self.pop()) is None:
-            return None
-        return Run(self.origin, self.route, self.thread, now, [job], self.cells, self.is_behind_effects, False, True)
+    def part(self, job: Job, since: float) -> "Run":
+        """Of a wide run: a job that was started at that time, as a run of its own."""
+        run = Run(self.origin, self.route, self.thread, since, [], self.cells, False)
+        run.join(self, job)
+        return run
 
-    def join(self, other: "Run") -> None:
-        """For two that were split off, and have succeeded."""
-        self.jobs += other.jobs
-        self.is_behind_effects |= other.is_behind_effects
+    def join(self, wide: "Run", job: Job) -> None:
+        """For a part: one more job of its partition that has succeeded."""
+        self.jobs.append(job)
+        self.is_behind_effects |= wide.is_behind_effects or job.effects is not None
 
     def borrow(self, loan: int, until: float) -> "Run":
         self.loan, self.until = loan, until

@@ -110,8 +110,8 @@ class Triage:
         return batches_of(job.batch, job.size, {job.offset: history}, job.route)
 
     def send_alone(self, job: Job) -> None:
-        for message in job.batch or [job.message]:
-            self.histories.setdefault(message.offset(), History()).send_alone()
+        for offset in [job.offset] if job.batch is None else [each.offset() for each in job.batch]:
+            self.histories.setdefault(offset, History()).send_alone()
 
     def suspects(self) -> tuple[Suspect, ...]:
         known = self.histories.items()

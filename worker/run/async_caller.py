@@ -22,13 +22,13 @@ Exchange = Callable[[Ended, bool], Run | Awaitable[None] | None]
 
 
 class AsyncCaller:
-    def __init__(self, caller: Caller, now: Callable[[], float], wide: WideRuns, cut_off: Container[int]) -> None:
+    def __init__(self, caller: Caller, wide: WideRuns, cut_off: Container[int]) -> None:
         """`cut_off` has the tokens of assignments whose calls have been cancelled for a hand-over."""
-        self._caller, self._now, self._wide, self._cut_off, self.row = caller, now, wide, cut_off, caller.row
+        self._caller, self._wide, self._cut_off, self.row = caller, wide, cut_off, caller.row
         self.since = 0.0
         """When its present call began. 0 outside a call, and in one that has timed out."""
         self._run: Run | None = None
-        self._calls_left = _CALLS_BETWEEN_YIELDS
+        self._calls_left, self._turns_seen = _CALLS_BETWEEN_YIELDS, 0
 
     def time_out(self, task: asyncio.Task[Any]) -> None:
         self.since = 0.0
@@ -48,7 +48,7 @@ class AsyncCaller:
                 call, outcome = self._caller.begin(self._run), None
                 try:
                     while (given := self._caller.next()) is not None:
-                        self.since, self._calls_left = self._now(), self._calls_left - 1
+                        self.since, self._calls_left = self._caller.last, self._calls_left - 1
                         # The place itself: a task that the handler starts may outlive the call.
                         IN_RECORD.set(self._caller.place(self._run.origin))
                         if (result := call(given)) is DROP or (result := await result) is not None:
@@ -66,12 +66,18 @@ class AsyncCaller:
 
     def _end(self, run: Run, outcome: Outcome) -> Ended:
         """Returns what the core must hear of at once. Otherwise it goes on with the next job of a wide run."""
+        job, began = self._caller.job, self._caller.began
         result, self._run = self._caller.end(outcome), None
-        if outcome is not None or not run.is_split:
+        if not run.is_wide:
             return run, result
-        self._wide.succeeded(run, result)
+        if job is not None and outcome is not None:
+            return run.part(job, began), result
+        if job is not None:  # Otherwise the core has just taken the rest back.
+            self._wide.succeeded(run, job, began, result)
+        if self._turns_seen != self._wide.turns:
+            self._calls_left, self._turns_seen = _CALLS_BETWEEN_YIELDS, self._wide.turns
         if self._calls_left > 0:
-            self._run = self._wide.next()
+            self._run = self._wide.next(self._caller.last)
         return None
 
     def _failed(self, run: Run, error: BaseException) -> Outcome:

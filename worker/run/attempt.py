@@ -1,40 +1,126 @@
 """The step that gives each attempt a context of its own, and passes on what it sent if it succeeds."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from kafkasup.shared.api.context import AttemptContext, Context
+from kafkasup.shared.api.context import Context
 from kafkasup.shared.api.functions import Step
-from kafkasup.shared.api.outputs import Destination
+from kafkasup.shared.api.outputs import (
+    FRAMING_BYTES,
+    Cause,
+    Destination,
+    Encode,
+    GivenHeaders,
+    Output,
+    add_options,
+    encoded,
+    send_error,
+)
+
+MOST_IN_A_TRANSACTION = 256_000_000
+"""At 300 kB a second, that takes the 15 minutes for which a broker lets a transaction stay open."""
+
+
+class _Attempt:
+    """What is one attempt's own. It is apart from AttemptContext, since a C type cannot inherit from Context."""
+
+    __slots__ = "_destinations", "_room_bytes", "_sent", "_shared"
+
+    def _begin(self, shared: Context, destinations: Mapping[str, Destination]) -> None:
+        self._shared, self._destinations, self._room_bytes = shared, destinations, shared._room_bytes
+        self._sent: list[Output] | None = []
+        """None once it has ended."""
+
+    def _end(self) -> list[Output] | None:
+        sent, self._sent = self._sent, None
+        return sent
+
+    def send(
+        self,
+        topic: str,
+        value: Any,
+        *,
+        key: Any = None,
+        headers: GivenHeaders | None = None,
+        partition: int | None = None,
+        timestamp: int | None = None,
+        encode: Encode | None = None,
+        encode_key: Encode | None = None,
+    ) -> None:
+        """See `Context.send`."""
+        if (sent := self._sent) is None:
+            raise self._shared._refusal_to_send()
+        if encode is not None or type(value) is not bytes:
+            value = encoded(value, encode, "value", topic)
+        if key is not None and (encode_key is not None or type(key) is not bytes):
+            key = encoded(key, encode_key, "key", topic)
+        size = (0 if value is None else len(value)) + (0 if key is None else len(key))
+        output = Output(topic, value, key, FRAMING_BYTES + size)
+        if headers is not None or partition is not None or timestamp is not None:
+            add_options(output, headers, partition, timestamp, encode, encode_key)
+        if (traced := self._shared._traced) is not None:
+            traced(output)
+        self._destinations[topic].check(output)
+        if (size := output.size) > self._room_bytes:
+            text = f"With exactly_once, one call may send {MOST_IN_A_TRANSACTION // 10**6} MB, and this one sends more."
+            raise send_error(f"{text} All that it sends has to fit in one transaction.", Cause.OUTPUT)
+        self._room_bytes -= size
+        sent.append(output)
+        if self._sent is None:  # On another thread, the attempt has ended meanwhile.
+            raise self._shared._refusal_to_send()
+
+
+class AttemptContext(_Attempt, Context):
+    """What one attempt gets. It shares all else with its thread's context, by having the very same `__dict__`.
+
+    A thread or a task that outlives the attempt still has this one, and so cannot send as the next record, nor
+    write in its transaction.
+    """
+
+    __slots__ = ()
+
+    @property
+    def connection(self) -> Any:
+        return None if self._sent is None else self._shared.connection
+
+    @connection.setter
+    def connection(self, connection: Any) -> None:
+        self._shared.connection = connection
+
+
+def given_own_context(call: Callable[..., Any], context: Context) -> Step:
+    """For inside `with_own_context`."""
+    return lambda given: call(given, context._attempt)
 
 
 def with_own_context(call: Step, context: Context, destinations: Mapping[str, Destination], *, is_async: bool) -> Step:
     """The steps inside find it as `context._attempt`."""
-    new, shared, room_bytes = object.__new__, context.__dict__, context._room_bytes
-
-    def begin() -> AttemptContext:
-        context._attempt = own = new(AttemptContext)
-        own.__dict__, own._sent, own._destinations, own._room_bytes = shared, [], destinations, room_bytes
-        return own
 
     def begin_and_call(given: Any) -> Any:
-        sent = (own := begin())._sent
+        own = _begun(context, destinations)
         try:
             result = call(given)
         finally:
-            own._sent = None
+            sent = own._end()
         if sent:
             context._outputs += sent
         return result
 
     async def begin_and_await(given: Any) -> Any:
-        sent = (own := begin())._sent
+        own = _begun(context, destinations)
         try:
             result = await call(given)
         finally:
-            own._sent = None
+            sent = own._end()
         if sent:
             context._outputs += sent
         return result
 
     return begin_and_await if is_async else begin_and_call
+
+
+def _begun(context: Context, destinations: Mapping[str, Destination]) -> _Attempt:
+    context._attempt = own = _Attempt.__new__(AttemptContext)
+    own.__dict__ = context.__dict__
+    own._begin(context, destinations)
+    return own

@@ -5,18 +5,19 @@ from kafkasup.worker.core.jobs cimport Job
 from kafkasup.worker.core.runs cimport Run
 
 cdef long long BEYOND, FAILED, LOAN, PROCESSED, RUNNING, TIMEOUT_MS, TOKEN, _RUN_OUTPUT_BYTES
-cdef double _QUICK_S
+cdef double _AT_ONCE, _QUICK_S
 cdef list FORKED
 cdef object BOUNDS_S, FetchedRecord, Result, bisect_left
 
 @cython.final
 cdef class Caller:
     cdef Run _run
-    cdef Job _job
+    cdef readonly Job job
     cdef object _call, _now, _batch
     cdef list _timings, _outputs
     cdef long long _route, _returned, _dropped, _handled, _slow_calls, _sent_bytes
-    cdef double _began, _last, _until, _longest_s
+    cdef readonly double began, last
+    cdef double _until, _longest_s
     cdef long long[::1] _row
     cdef readonly object seat, row, context
     cdef object _counts, _try_alone

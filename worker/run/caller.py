@@ -29,6 +29,8 @@ from kafkasup.worker.counts import Counts
 _QUICK_S = BOUNDS_S[0]
 _RUN_OUTPUT_BYTES = 1 << 20
 """A run ends once it has sent this much, since only then does the budget hear of it."""
+_AT_ONCE = -math.inf
+"""As the time after which no further job starts."""
 
 
 class Caller:
@@ -57,7 +59,10 @@ class Caller:
         self._row = row[:]  # A view of its own, or the row could not be released in a forked process.
         self._route = -1
         self._run: Run | None = None
-        self._job: Job | None = None
+        self.job: Job | None = None
+        """The last that it has started of its present run."""
+        self.began = self.last = 0.0
+        """When that run began, and when its last call ended."""
         self._batch: Batch | None = None
         self._outputs = context._outputs
 
@@ -81,7 +86,8 @@ class Caller:
         (topic, number), token = origin[0], origin[1]
         if (offset := self._row[RUNNING] - 1) < 0 or self._row[TOKEN] != token:
             return None
-        return topic, number, offset, offset + self._row[BEYOND]
+        garbage.pass_over(place := (topic, number, offset, offset + self._row[BEYOND]))
+        return place
 
     def begin(self, run: Run) -> Step:
         """Returns what to call."""
@@ -93,24 +99,21 @@ class Caller:
         self._row[TOKEN], self._row[LOAN], assignment = run.origin[1], run.loan, run.origin[2]
         if assignment is not None:
             self.context._assignment = assignment
-        self._run, self._until = run, run.until
+        self._run, self._until = run, _AT_ONCE if run.is_wide else run.until
         self._returned = self._dropped = self._handled = self._slow_calls = self._sent_bytes = 0
-        self._began = self._last = self._now()
+        self.began = self.last = self._now()
         self._longest_s = 0.0
         return self._call
 
     def next(self) -> Record | Batch | None:
-        """What to call it with, or None at the run's end. Asking for the next says that the last call has succeeded.
-
-        Only this and `end` mark the row, on which the blame for a crash rests.
-        """
+        """What to call it with, or None at the run's end. Asking for the next says that the last call has succeeded."""
         run = self._run
         assert run is not None
-        if self._job is not None:
-            self._succeeded(run, self._job)
-            if self._last > self._until:
+        if self.job is not None:
+            self._succeeded(run, self.job)
+            if self.last > self._until:
                 return None
-        self._job = job = run.pop()
+        self.job = job = run.pop()
         if job is None:
             return None
         if job.batch is None:
@@ -144,7 +147,7 @@ class Caller:
         return replace(failure, span=span) if span else failure
 
     def end(self, outcome: Outcome) -> Result:
-        run, calls, took_s = self._run, self._returned, self._last - self._began
+        run, calls, took_s = self._run, self._returned, self.last - self.began
         assert run is not None
         self._row[RUNNING] = self._row[BEYOND] = 0
         timings = self._timings[run.route]
@@ -152,11 +155,11 @@ class Caller:
         if calls > self._slow_calls:
             timings[0] += calls - self._slow_calls
         if outcome is not None:
-            timings[bisect_left(BOUNDS_S, failed_s := self._now() - self._last)] += 1
+            timings[bisect_left(BOUNDS_S, failed_s := self._now() - self.last)] += 1
             timings[-1] += failed_s
             self._counts.add("cancelled", outcome is Interruption.CANCELLED)
             self._outputs.clear()
-        self._run = self._job = self._batch = None
+        self._run = self.job = self._batch = None
         if calls > 1 and self._slow_calls:
             # One slow call among quick ones says little: the thread may have been waiting for the GIL.
             took_s = (took_s - self._longest_s) * calls / (calls - 1)
@@ -175,7 +178,7 @@ class Caller:
             self._counts.add("dropped", len(self._batch.dropped))
             records -= len(self._batch.dropped)
         self._returned, self._handled, now = self._returned + 1, self._handled + records, self._now()
-        call_s, self._last = now - self._last, now
+        call_s, self.last = now - self.last, now
         if call_s > _QUICK_S:
             self._timings[run.route][bisect_left(BOUNDS_S, call_s)] += 1
             self._slow_calls, self._longest_s = self._slow_calls + 1, max(self._longest_s, call_s)
@@ -187,5 +190,5 @@ class Caller:
         for output in outputs:
             self._sent_bytes += output.size
         if self._sent_bytes >= _RUN_OUTPUT_BYTES:
-            self._until = 0.0
+            self._until = _AT_ONCE
         return outputs if job.history is None or not job.history.sends_alone or self._try_alone(outputs) else None

@@ -9,13 +9,13 @@ from contextvars import copy_context
 from typing import Any
 
 from kafkasup.shared.api.context import Context
-from kafkasup.shared.api.functions import Step, UserFunction
+from kafkasup.shared.api.functions import Step
 from kafkasup.shared.api.interceptors import DROP, Interceptor
 from kafkasup.shared.api.record import Batch, Record
 from kafkasup.worker.app.feedback import destinations_of
 from kafkasup.worker.app.loader import Program
 from kafkasup.worker.app.transactions import in_transaction, passing_over_dropped
-from kafkasup.worker.run.attempt import with_own_context
+from kafkasup.worker.run.attempt import given_own_context, with_own_context
 from kafkasup.worker.run.decoding import decoding
 from kafkasup.worker.run.middleware import within
 
@@ -30,7 +30,9 @@ def bind_handlers(
     """
     calls, interceptors = [], program.app._interceptors
     for route, handler in enumerate(program.handlers):
-        call, is_batch = _with_context(handler.function, context), handler.batch_size is not None
+        call, is_batch = handler.function.call, handler.batch_size is not None
+        if handler.function.wants_context:
+            call = given_own_context(call, context)
         if handler.store is not None:
             call = in_transaction(call, handler.store, context, is_batch=is_batch)
         if handler.decoders:
@@ -48,11 +50,6 @@ def bind_handlers(
             call = passing_over_dropped(call, handler.store, context, is_batch=is_batch)
         calls.append(program.onlooker(call, handler, context) if program.onlooker else call)
     return calls
-
-
-def _with_context(function: UserFunction, context: Context) -> Step:
-    call = function.call
-    return (lambda given: call(given, context._attempt)) if function.wants_context else call
 
 
 def _blocking(call: Step, runner: asyncio.Runner) -> Step:

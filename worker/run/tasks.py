@@ -21,7 +21,7 @@ from kafkasup.worker.run.renewal import Renewal
 from kafkasup.worker.run.wide_runs import WideRuns
 from kafkasup.worker.shutdown import Shutdown
 
-_WIDEST = 32
+_WIDEST = 128
 
 
 def run_until_done(loop: asyncio.AbstractEventLoop, tasks: set[asyncio.Task[None]], shutdown: Shutdown) -> None:
@@ -53,7 +53,7 @@ class Tasks(Executor):
         self._sleepers: list[asyncio.Future[None]] = []
         """Only the loop's thread changes it."""
         self._tasks: dict[asyncio.Task[Any], AsyncCaller] = {}
-        self._wide = WideRuns(clock.now, self._settle_soon)
+        self._wide = WideRuns(self._settle_soon)
         self._cut_off: set[int] = set()
         core.wake_for(self.queue, self._wake)
 
@@ -66,7 +66,7 @@ class Tasks(Executor):
         loop.call_soon(self._cancel_overdue, loop)
         tasks, exchange = {}, partial(self._exchange, renewal)
         for each in callers:
-            each.row[IS_ASYNC], caller = 1, AsyncCaller(each, self._clock.now, self._wide, self._cut_off)
+            each.row[IS_ASYNC], caller = 1, AsyncCaller(each, self._wide, self._cut_off)
             tasks[loop.create_task(caller.serve(exchange), name=f"task-{each.seat}")] = caller
         self._tasks = tasks
         return list(tasks)
@@ -128,14 +128,15 @@ class Tasks(Executor):
                 return None
             if not wants_run:
                 return asyncio.sleep(0)
-            if self._shutdown.requested or (run := wide.next() or core.take(self.queue, EVENT_LOOP, now)) is None:
+            if not self._shutdown.requested and (run := wide.next(now)) is not None:
+                return run
+            if self._shutdown.requested or (run := core.take(self.queue, EVENT_LOOP, now)) is None:
                 self._sleepers.append(bell := asyncio.get_running_loop().create_future())
                 return bell
-        if not run.is_wide:
-            return run
-        wide.share(run)
-        self._ring(len(run.jobs) - 1)
-        return wide.next() or asyncio.sleep(0)
+        if run.is_wide:
+            wide.share(run)
+            self._ring(len(run.jobs) - 1)
+        return run
 
     def _settle_soon(self) -> None:
         """A task that has returned may go straight into a long call, and not pass the core."""
@@ -145,6 +146,7 @@ class Tasks(Executor):
 
     def _settle(self) -> None:
         self._is_settling = False
+        self._wide.note_turn()
         with self._shutdown.on_error(), self._core as core:
             self._wide.settle(core, self._clock.now())
 

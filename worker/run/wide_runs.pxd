@@ -1,5 +1,6 @@
 cimport cython
 
+from kafkasup.worker.core.jobs cimport Job
 from kafkasup.worker.core.runs cimport Run
 
 @cython.final
@@ -8,14 +9,15 @@ cdef class _Returned:
     cdef readonly long long dropped
     cdef readonly double took_s
 
-    cdef add(self, Run run, result)
+    cdef count(self, result)
 
 @cython.final
 cdef class WideRuns:
-    cdef object _now, _settle_soon
+    cdef readonly long long turns
+    cdef object _settle_soon
     cdef Run _run
     cdef dict _returned
 
-    cpdef Run next(self)
+    cpdef Run next(self, double now)
     @cython.locals(returned=_Returned)
-    cpdef succeeded(self, Run run, result)
+    cpdef succeeded(self, Run wide, Job job, double since, result)

@@ -1,0 +1,15 @@
+cimport cython
+
+cdef long long FRAMING_BYTES
+cdef object Output
+
+cdef class _Attempt:
+    cdef readonly list _sent
+    cdef readonly object _shared, _destinations
+    cdef readonly long long _room_bytes
+
+    cdef _begin(self, shared, destinations)
+    cdef list _end(self)
+
+@cython.locals(own=_Attempt)
+cdef _Attempt _begun(context, destinations)
