@@ -341,6 +341,16 @@ def test_a_refused_output_fails_its_transaction_with_no_report_and_the_next_name
     stage.until(lambda: stage.readable(topic) == [b"2"])
 
 
+@pytest.mark.parametrize("stage", [pytest.param("kafka", marks=pytest.mark.needs_broker)], indirect=True)
+def test_an_output_that_fails_inside_the_client_with_no_report_keeps_its_transaction_from_committing(stage):
+    which, topic = (stage.topic(1), 0), stage.out_topic()
+    member, transactor = owner(stage, which[0]).member, Transactor(stage.writer(topic, topic), stage.clock)
+    assert transactor.commit([], {which: at(1)}, member.group_metadata(), wanted) is None
+    outputs = [stage.output(topic, b"2"), stage.output(f"{topic}-missing", b"2")]
+    assert transactor.commit(outputs, {which: at(2)}, member.group_metadata(), wanted) is AGAIN
+    assert (member.committed([which], 2)[which].offset, stage.readable(topic)) == (1, [])
+
+
 def test_an_open_transaction_hides_the_commit_until_its_id_is_taken_over_and_then_cannot_end(stage):
     which, topic = (stage.topic(1), 0), stage.out_topic()
     member, writer = owner(stage, which[0]).member, stage.writer(topic, topic)

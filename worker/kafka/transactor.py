@@ -94,11 +94,14 @@ class Transactor:
         Each delivery report takes the GIL, and the client commits no transaction of which an output has failed. So
         only the one after a failure asks for reports, and only that can tell which output was refused.
         """
-        with_reports = self._last_has_failed or not offsets
+        with_reports, timed_out = self._last_has_failed or not offsets, self._timed_out
         error = self._write(outputs, is_wanted, with_reports) or self._add_offsets(offsets, member)
         error = error or self._commit(is_wanted)
         self._last_has_failed = error is not None
-        return AGAIN if error and not with_reports and is_refusal(error) else error
+        if error is AGAIN or (error and not with_reports and is_refusal(error)):
+            self._timed_out = timed_out  # A refusal may be slow to come, which says nothing of the link.
+            return AGAIN
+        return error
 
     def write(self, outputs: list[Output], is_wanted: IsWanted) -> list[Output]:
         """A `Write` in a transaction with no offsets. Raises MemberBroken, as `commit` does."""
@@ -180,8 +183,11 @@ class Transactor:
         try:
             self._insist(self._writer.producer.commit_transaction, is_wanted)
         except KafkaException as raised:
+            # That is its word for an output that has failed. It has not asked the broker to commit.
+            if is_refused_here := (error := error_of(raised)).code() == KafkaError._INCONSISTENT:
+                self._abort()
             self.close()
-            if (error := error_of(raised)).code() == KafkaError._INCONSISTENT:  # An output failed, so it never asked.
+            if is_refused_here:
                 return AGAIN
             raise MemberBroken(f"It is not known whether a transaction was committed: {error.str()}") from None
         return None
