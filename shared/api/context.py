@@ -34,7 +34,8 @@ class Context:
     _outputs: list[Output] = field(default_factory=list, init=False, repr=False)
     """An attempt's outputs are put here when it has succeeded."""
     _attempt: "Context | None" = field(default=None, init=False, repr=False)
-    _sent: list[Output] | None = field(default=None, init=False, repr=False)
+    _sent: list[Output] = field(default_factory=list, init=False, repr=False)
+    """What an attempt has sent so far, on its own context."""
     _room_bytes: int = field(default=sys.maxsize, init=False, repr=False)
     """What one attempt may send."""
     _report: Callable[[str], None] | None = field(default=None, init=False, repr=False)

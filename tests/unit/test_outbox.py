@@ -137,3 +137,14 @@ def test_two_handlers_of_one_partition_are_both_held_while_the_broker_is_behind(
     assert bare.take() is None
     bare.core.delivered(bare.core.collect(bare.now)[0])
     assert {bare.take().route for _ in range(2)} == {0, 1}
+
+
+def test_a_record_that_waits_for_the_broker_or_has_left_a_wide_run_is_not_kept_in_memory():
+    bare = BareCore()
+    bare.queue.width = 4
+    bare.fetch(bare.open(), [b"a", b"b"])
+    job = (wide := bare.take()).pop()
+    wide.succeeded(job, [Output("out", b"", None, 100)])
+    assert (offsets_of(wide), job.message, job.value) == ([1], None, None)
+    assert wide.part(job, bare.now).is_behind_effects
+    assert not wide.part(wide.pop(), bare.now).is_behind_effects

@@ -1,6 +1,7 @@
 """`context.send`, by way of kafkasup.testing."""
 
 import asyncio
+import copy
 import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -110,8 +111,8 @@ def test_only_the_successful_attempt_sends(kind, tmp_path):
 
 def test_it_raises_outside_a_handler():
     app, kept = App(), [Context()]
-    app.handler("orders")(lambda record, context: kept.append(context))
-    run(app, [Record()])
+    app.handler("orders")(lambda record, context: kept.extend([context, copy.copy(context), copy.deepcopy(context)]))
+    assert run(app, [Record()]).handled
     for context in kept:
         with pytest.raises(RuntimeError, match="only inside a running handler"):
             context.send("out", b"")

@@ -6,10 +6,11 @@ cdef object Output
 cdef class _Attempt:
     cdef readonly list _sent
     cdef readonly object _shared, _destinations
+    cdef readonly bint _has_ended
     cdef readonly long long _room_bytes
 
     cdef _begin(self, shared, destinations)
-    cdef list _end(self)
+    cdef _end(self, bint has_succeeded)
 
 @cython.locals(own=_Attempt)
 cdef _Attempt _begun(context, destinations)

@@ -24,16 +24,20 @@ MOST_IN_A_TRANSACTION = 256_000_000
 class _Attempt:
     """What is one attempt's own. It is apart from AttemptContext, since a C type cannot inherit from Context."""
 
-    __slots__ = "_destinations", "_room_bytes", "_sent", "_shared"
+    __slots__ = "_destinations", "_has_ended", "_room_bytes", "_sent", "_shared"
 
     def _begin(self, shared: Context, destinations: Mapping[str, Destination]) -> None:
         self._shared, self._destinations, self._room_bytes = shared, destinations, shared._room_bytes
-        self._sent: list[Output] | None = []
-        """None once it has ended."""
+        self._has_ended = False
+        self._sent: list[Output] = []
+        """Never replaced. Compiled and with no GIL, another thread could be left with a list that has been freed."""
 
-    def _end(self) -> list[Output] | None:
-        sent, self._sent = self._sent, None
-        return sent
+    def _end(self, has_succeeded: bool) -> None:
+        self._has_ended = True
+        if self._sent:
+            if has_succeeded:
+                self._shared._outputs += self._sent
+            del self._sent[:]
 
     def send(
         self,
@@ -48,7 +52,7 @@ class _Attempt:
         encode_key: Encode | None = None,
     ) -> None:
         """See `Context.send`."""
-        if (sent := self._sent) is None:
+        if self._has_ended:
             raise self._shared._refusal_to_send()
         if encode is not None or type(value) is not bytes:
             value = encoded(value, encode, "value", topic)
@@ -65,8 +69,8 @@ class _Attempt:
             text = f"With exactly_once, one call may send {MOST_IN_A_TRANSACTION // 10**6} MB, and this one sends more."
             raise send_error(f"{text} All that it sends has to fit in one transaction.", Cause.OUTPUT)
         self._room_bytes -= size
-        sent.append(output)
-        if self._sent is None:  # On another thread, the attempt has ended meanwhile.
+        self._sent.append(output)
+        if self._has_ended:  # On another thread, the attempt has ended meanwhile.
             raise self._shared._refusal_to_send()
 
 
@@ -79,9 +83,15 @@ class AttemptContext(_Attempt, Context):
 
     __slots__ = ()
 
+    def __copy__(self, _memo: object = None) -> "AttemptContext":
+        """A true copy could go on sending after the attempt."""
+        return self
+
+    __deepcopy__ = __copy__
+
     @property
     def connection(self) -> Any:
-        return None if self._sent is None else self._shared.connection
+        return None if self._has_ended else self._shared.connection
 
     @connection.setter
     def connection(self, connection: Any) -> None:
@@ -97,23 +107,19 @@ def with_own_context(call: Step, context: Context, destinations: Mapping[str, De
     """The steps inside find it as `context._attempt`."""
 
     def begin_and_call(given: Any) -> Any:
-        own = _begun(context, destinations)
+        own, has_succeeded = _begun(context, destinations), False
         try:
-            result = call(given)
+            result, has_succeeded = call(given), True
         finally:
-            sent = own._end()
-        if sent:
-            context._outputs += sent
+            own._end(has_succeeded)
         return result
 
     async def begin_and_await(given: Any) -> Any:
-        own = _begun(context, destinations)
+        own, has_succeeded = _begun(context, destinations), False
         try:
-            result = await call(given)
+            result, has_succeeded = await call(given), True
         finally:
-            sent = own._end()
-        if sent:
-            context._outputs += sent
+            own._end(has_succeeded)
         return result
 
     return begin_and_await if is_async else begin_and_call

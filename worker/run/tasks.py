@@ -113,7 +113,7 @@ class Tasks(Executor):
 
     def _ring(self, count: int = 1) -> None:
         self._is_ringing = False
-        while count and self._sleepers:
+        while count > 0 and self._sleepers:
             if not (bell := self._sleepers.pop()).done():
                 bell.set_result(None)
                 count -= 1
