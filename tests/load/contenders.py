@@ -42,8 +42,8 @@ BARE_FORWARD = replace(
 POLL = _baseline("poll() loop", "partition", "poll")
 
 
-def pinned_bare(cpu):
-    return replace(BARE, name="bare consume() loop, pinned", command=lambda: [*BARE.command(), cpu])
+def pinned_bare(cpu, bare=BARE):
+    return replace(bare, name=f"{bare.name}, pinned", command=lambda: [*bare.command(), cpu])
 
 
 def consumer_per_thread(threads):
@@ -79,9 +79,9 @@ def twin(contender, build):
     return replace(contender, name=f"{contender.name} ({build})", command=command)
 
 
-def sending(outputs, how="pool, 4 threads", **options):
+def sending(outputs, how="pool, 4 threads", *flags, **options):
     flag = "--exactly-once" if outputs == "exactly once" else "--no-exactly-once"
-    return replace(ours(f"{outputs}, {how}", flag, app="forwards", **options), outputs=outputs)
+    return replace(ours(f"{outputs}, {how}", flag, *flags, app="forwards", **options), outputs=outputs)
 
 
 PER_THREAD = ours("consumer-per-thread, 1 thread", scheme=1, threads=1)

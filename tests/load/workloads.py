@@ -119,7 +119,7 @@ def standard():
             data=Data(records=5000),
             measures="delay",
         ),
-        *_sending(),
+        *_sending(first_cpu),
         *_sharing(first_cpu),
     ]
 
@@ -152,15 +152,17 @@ def _sharing(first_cpu):
     ]
 
 
-def _sending():
+def _sending(first_cpu):
     """One output for each record."""
     ways = "at least once", "exactly once"
     usual, long = [sending(way) for way in ways], {"warm_up_s": 1.5, "seconds": 2.5}
     inline = [sending(way, "consumer-per-thread, 1 thread", scheme=1, threads=1) for way in ways]
+    pinned = [pinned_bare(first_cpu, BARE_FORWARD), sending(ways[1], "pool, pinned", "--cpus", first_cpu, pin=True)]
     return [
         Workload(
             "send", "No-op that sends", "no_op", [BARE_FORWARD, *usual, *inline], peers={"style": "exact"}, **long
         ),
+        Workload("send", "No-op that sends, on one CPU", "no_op", pinned, **long),
         Workload(
             *("send-io", "10 ms of I/O that sends, 64 threads", "wait"),
             [sending(way, "64 threads", threads=64) for way in ways],
