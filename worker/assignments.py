@@ -22,6 +22,7 @@ from kafkasup.worker.app.forks import end_if_forked
 from kafkasup.worker.core.partition import Partition, State
 from kafkasup.worker.core_lock import CoreLock
 from kafkasup.worker.kafka.member import SHORT_WAIT_S
+from kafkasup.worker.orders import Orders
 from kafkasup.worker.run.executor import Executors
 from kafkasup.worker.shutdown import Shutdown
 from kafkasup.worker.sink.commits import Commits
@@ -64,14 +65,17 @@ class Assignments:
                 partition = core.open(start, queues, self.source.intake.totals, is_paused=self._pauses.covers(which))
             self.source.add(Feed(partition, journal, instruction, backfill.ends.get(which, 0) if backfill else 2**63))
 
-    def follow(self, pauses: Pauses) -> None:
-        if pauses != self._pauses:
-            self._pauses = pauses
-            for which, feed in self.source.feeds.items():
-                if (is_paused := pauses.covers(which)) != (feed.partition.state is State.PAUSED):
-                    with self.core as core:
-                        core.pause(feed.partition, is_paused)
-                    self.source.intake.interrupt([feed])
+    def follow(self, orders: Orders) -> None:
+        if orders.pauses == self._pauses:
+            return
+        with self.core as core:
+            # Read under the lock. A resume that is stale by now would undo a pause that operators have been shown.
+            self._pauses, feeds = (pauses := orders.pauses), self.source.feeds.items()
+            changed = [feed for which, feed in feeds if pauses.covers(which) != (feed.partition.state is State.PAUSED)]
+            for feed in changed:
+                core.pause(feed.partition, pauses.covers(feed.partition.id))
+        if changed:
+            self.source.intake.interrupt(changed)
 
     def claim_again(self, feed: Feed, why: str) -> None:
         """`tick` does so once it has drained. The consumer's other partitions work on meanwhile."""

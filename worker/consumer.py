@@ -77,7 +77,7 @@ class Consumer:
         commits.keep_trust(now := self.clock.now())
         if commits.breakdown and not self.shutdown.requested:
             raise MemberBroken(commits.breakdown)
-        assignments.follow(self.orders.pauses)
+        assignments.follow(self.orders)
         if not self.group.may_work(now):
             return SHORT_WAIT_S
         self.instructions.follow(self.orders.instructed, now)
@@ -126,7 +126,7 @@ class Consumer:
 
     def _keep_others_going(self, *, lost: bool) -> None:
         """The client delivers nothing just now, but the partitions that stay may have a backlog."""
-        self.assignments.follow(self.orders.pauses)
+        self.assignments.follow(self.orders)
         if self.group.membership.transactional_id and not lost:  # Their outputs wait for that.
             self.commits.tick(self.clock.now())
         for executor in self.executors:
