@@ -25,7 +25,9 @@ def printed_by(code):
 
 
 def test_cycles_wait_for_a_tick_and_no_longer():
-    code = "first = litter(10_000); litter(10_000); print(first() is None)\n"
+    # With no GIL, Python also waits for its memory to grow, unless the second threshold is 0.
+    code = "gc.set_threshold(gc.get_threshold()[0], 0)\n"
+    code += "first = litter(10_000); litter(10_000); print(first() is None)\n"
     assert printed_by(code + "allow_collection(); litter(2000); print(first() is None)").split() == ["False", "True"]
 
 
