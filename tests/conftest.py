@@ -23,8 +23,11 @@ settings.load_profile("seeded")
 
 
 def pytest_configure():
-    """Brokers and supervisors have sessions of their own, so only a teardown ends them."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    """Brokers and supervisors have sessions of their own, so only a teardown ends them.
+
+    A script that runs the tests in the background has them ignore Ctrl-C, and so would every command that they start.
+    """
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import os
 import secrets
 import signal
 import socket
@@ -141,6 +142,11 @@ class Node:
         """Connections stay open and get no answer."""
         assert self._process is not None
         self._process.send_signal(signal.SIGSTOP)
+        # On a busy machine its threads go on answering for a while. Its parent hears once they all have stopped.
+        until, states = time.monotonic() + 10, os.WSTOPPED | os.WEXITED | os.WNOWAIT | os.WNOHANG
+        with contextlib.suppress(ChildProcessError):
+            while os.waitid(os.P_PID, self._process.pid, states) is None and time.monotonic() < until:
+                time.sleep(0.002)
 
     def thaw(self) -> None:
         assert self._process is not None
