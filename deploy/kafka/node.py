@@ -83,6 +83,7 @@ class Node:
         self.log = self.folder / "broker.log"
         self._config = self.folder / "server.properties"
         self._process: subprocess.Popen[bytes] | None = None
+        self.starts = 0
 
     def configure(self, settings: dict[str, object]) -> None:
         own = {"node.id": self.id, "log.dirs": self.data, "controller.listener.names": "CONTROLLER"}
@@ -122,6 +123,7 @@ class Node:
         while self.running and time.monotonic() < deadline:
             with contextlib.suppress(KafkaException):
                 if self.id in admin.list_topics(timeout=1).brokers and self.running:
+                    self.starts += 1
                     return
             time.sleep(0.05)
         raise RuntimeError(f"Kafka did not start. Its log ends:\n{self.log.read_text()[-3000:]}")

@@ -49,7 +49,14 @@ class Kafka:
         self.broker = broker
         self._reader = None
         self.config = {"bootstrap.servers": broker.address, "log_level": 2, "reconnect.backoff.max.ms": 500}
-        self.admin = AdminClient(self.config | {"metadata.max.age.ms": 1000})
+        self._admins = {}
+
+    @property
+    def admin(self):
+        """A new one after each restart of a single broker. An old one may never connect again: see `Admin.client`."""
+        if (starts := getattr(self.broker, "starts", 0)) not in self._admins:
+            self._admins.setdefault(starts, AdminClient(self.config | {"metadata.max.age.ms": 1000}))
+        return self._admins[starts]
 
     def create_topic(self, partitions, name=None, replication=-1, replicas=None, **config):
         """`replicas` lists each partition's brokers, leader first. With neither, the broker's default holds."""
