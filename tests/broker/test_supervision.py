@@ -21,9 +21,7 @@ LONG_SESSION = "-X", "session.timeout.ms=300000"
 def test_a_dead_worker_is_replaced_in_its_slot_and_nobody_else_notices(scene, scheme):
     scene.topic(4)
     supervisor = scene.start("--scheme", scheme, "--procs", 2, "--threads", 2, "--pin", *LONG_SESSION, *JSON)
-    supervisor.wait_for(
-        lambda: [len(w["partitions"].get(scene.topics[0], ())) for w in supervisor.workers()] == [2, 2], "a spread"
-    )
+    scene.wait_spread(supervisor, members=4 if scheme == 1 else 2)
     scene.produce(keyed(1000, 40, sleep=0.01))
     scene.wait_started(scene.produced[0])
     before = supervisor.workers()

@@ -53,7 +53,7 @@ class Kafka:
 
     @property
     def admin(self):
-        """A new one after each restart of a single broker. An old one may never connect again: see `Admin.client`."""
+        """A new one after each restart of a single broker. An old one may never connect again: see `Admin._replace`."""
         if (starts := getattr(self.broker, "starts", 0)) not in self._admins:
             self._admins.setdefault(starts, AdminClient(self.config | {"metadata.max.age.ms": 1000}))
         return self._admins[starts]

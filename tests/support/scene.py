@@ -9,6 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+from confluent_kafka import KafkaException
+
 from tests.support import promises
 from tests.support.kafka import unique
 from tests.support.supervisor import Supervisor, kafkasup
@@ -114,6 +116,21 @@ class Scene:
 
     def runs_of(self, record):
         return [run for run in self.history.runs() if run.record == record]
+
+    def wait_spread(self, supervisor, members):
+        """Until all these members of the group have equal shares, and `status` shows it. It can look even before."""
+
+        def is_spread():
+            by_slot, shares = {}, []
+            with contextlib.suppress(KafkaException):
+                for each in self.kafka.members(self.group):
+                    shares.append(len(own := each.assignment.topic_partitions))
+                    by_slot.setdefault(int(each.group_instance_id.split("-")[-2]), []).extend(p.partition for p in own)
+            shown = {each["slot"]: each["partitions"].get(self.topics[0]) for each in supervisor.workers()}
+            is_even = len(shares) == members and min(shares) == max(shares) > 0
+            return is_even and shown == {slot: sorted(numbers) for slot, numbers in by_slot.items()}
+
+        supervisor.wait_for(is_spread, "an even spread")
 
     def wait_started(self, record):
         return wait_until(lambda: self.runs_of(record), f"{record} starts")[0]
