@@ -49,3 +49,10 @@ def test_its_backlog_stays_short_and_once_paused_is_fetched_again_only_when_it_h
         fetching.bare.run_whole(fetching.bare.take(), each_s=1e-5)
     fetching.turn()
     assert fetching.feed.flow is Flow.FLOWING
+
+
+def test_one_large_batch_does_not_lengthen_an_empty_backlog_either():
+    fetching = Fetching()
+    fetching.turn()
+    fetching.intake.accept([Message(partition=0, offset=each, key=b"%d" % each) for each in range(5000)])
+    assert fetching.feed.partition.records == 2000

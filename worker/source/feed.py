@@ -56,5 +56,5 @@ class Feed:
 
     @property
     def brisk_backlog(self) -> int | None:
-        """See `budget.room`. An empty one is not asked, since thousands of partitions may be paused."""
-        return backlog if (backlog := self.partition.backlog) and self.partition.is_brisk else None
+        """See `budget.room`."""
+        return self.partition.backlog if self.partition.is_brisk else None

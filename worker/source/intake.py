@@ -159,7 +159,8 @@ class Intake:
                 continue
             total = Load(totals.records, totals.bytes)
             terms = self._limit, total, feed.load, feed.load_when_full, feed.refused_bytes, len(self.feeds)
-            has_room = budget.may_resume(*terms, feed.brisk_backlog)
+            # An empty one is not asked whether it is brisk, since thousands may be paused.
+            has_room = budget.may_resume(*terms, feed.brisk_backlog if partition.backlog else None)
             if has_room and self._member.fetch_from(partition.id, partition.position, partition.epoch):
                 # The wait that follows is for the seek, and says nothing of the size of fetches.
                 feed.flow, feed.load_when_full, self._last = Flow.FLOWING, None, None
