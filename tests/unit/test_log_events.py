@@ -49,3 +49,12 @@ def test_some_line_has_each_name():
 def test_words_count_as_the_sources_only_in_a_message():
     assert is_in_the_source("--share-work")
     assert not is_in_the_source("One format for our lines")  # The docstring of logs.py.
+
+
+def test_a_flood_of_one_error_hides_no_other():
+    lines = logged(
+        "json",
+        "from kafkasup.worker.app.errors import FailureLog\nlog = FailureLog()\n"
+        "for error in ['ValueError'] * 50 + ['ConnectionError']: log.write('', '', 1.0, 'attempt_failed', error=error)",
+    )
+    assert [json.loads(each)["error"] for each in lines] == ["ValueError"] * 10 + ["ConnectionError"]

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import threading
 import traceback
+from collections import Counter
 from collections.abc import AsyncGenerator, Coroutine, Generator
 from dataclasses import replace
 from types import TracebackType
@@ -102,22 +103,23 @@ def _qualified(kind: type) -> str:
 
 
 class FailureLog:
-    """Logs failures, but not so many that an outage buries the log."""
+    """Logs failures, but not so many that an outage buries the log. A flood of one error hides no other."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._second = self._logged = self._unlogged = 0
+        self._second = self._unlogged = 0
+        self._logged: Counter[object] = Counter()
 
     def write(
         self, text: str, trace: str, now: float, event: EventName | None = None, **fields: str | float | None
     ) -> None:
         with self._lock:
             if int(now) != self._second:
-                self._second, self._logged = int(now), 0
-            if self._logged == _EACH_SECOND:
+                self._second, self._logged = int(now), Counter()
+            if self._logged[error := fields.get("error")] == _EACH_SECOND:
                 self._unlogged += 1
                 return
-            self._logged += 1
+            self._logged[error] += 1
             unlogged, self._unlogged = self._unlogged, 0
         text += f" {unlogged} earlier failures were not logged." if unlogged else ""
         logger_for(event, **fields).bind(detail=trace).warning(text)
