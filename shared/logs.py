@@ -27,6 +27,8 @@ from zoneinfo import ZoneInfo
 
 import loguru
 
+from kafkasup.shared.timer_ids import offset_text
+
 if TYPE_CHECKING:
     from loguru import Logger, Message
 
@@ -79,6 +81,8 @@ EventName = Literal[
     "worker_ended",
     "helper_ended",
     "reloaded",
+    "restored",
+    "state_held",
 ]
 """Public, as are their fields: operators alert on them. docs/reference/monitoring.md says what each means."""
 
@@ -117,7 +121,7 @@ class Place(NamedTuple):
 
     def __str__(self) -> str:
         end = f"-{self.last_offset}" if self.last_offset > self.offset else ""
-        return f"{self.topic}[{self.partition}]@{self.offset}{end}"
+        return f"{self.topic}[{self.partition}]@{offset_text(self.offset)}{end}"
 
 
 _Where = tuple[str, int, int, int] | None

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
+import msgspec
 import typer
 
 from kafkasup._compiled import is_compiled
@@ -15,6 +16,7 @@ from kafkasup.shared.config.settings import DECLARED, Settings
 from kafkasup.shared.config.sources import CONFIG_FILE
 from kafkasup.shared.errors import EXIT_MISCONFIGURED, Misconfigured, Trouble
 from kafkasup.shared.ipc.rundir import RunDir
+from kafkasup.shared.ipc.states import read_states
 from kafkasup.supervisor.commands.flags import CONNECTION, with_run_dir, with_settings
 from kafkasup.supervisor.control import ask_for_json, stop_and_wait
 from kafkasup.supervisor.exits import exit_on_refusal
@@ -33,6 +35,8 @@ cli = typer.Typer(
 
 dlq = typer.Typer(help="Look at the group's dead letters, and run them again.", no_args_is_help=True)
 cli.add_typer(dlq, name="dlq")
+state = typer.Typer(help="Look at the group's state, or delete it.", no_args_is_help=True)
+cli.add_typer(state, name="state")
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 SinceOption = Annotated[
@@ -65,6 +69,8 @@ _DEV_HELPS = {
 _TOPIC_HELPS = {"app": "Imported only if it supplies the OAuth token.", "group": "Not needed: no group is joined."}
 _TARGETS = "earliest, latest, an offset, an ISO time, or such as -2h"
 _FORMATS = "avro|protobuf|json-schema"
+StateArgument = Annotated[str, typer.Argument(metavar="NAME", help="The state's name.", show_default=False)]
+JsonLinesOption = Annotated[bool, typer.Option("--json", help="Print a JSON object for each entry.")]
 TopicArgument = Annotated[str, typer.Argument(metavar="TOPIC", show_default=False)]
 
 
@@ -221,7 +227,9 @@ def check(settings: Settings) -> None:
 def status(directory: RunDir, as_json: JsonOption = False) -> None:
     """Show each worker of a running supervisor, and what is wrong."""
     if as_json:
-        print(json.dumps(ask_for_json(directory.socket, GetStatus()), indent=2))
+        found = ask_for_json(directory.socket, GetStatus())
+        views = msgspec.to_builtins(read_states(directory, [each["pid"] for each in found["workers"] if each["pid"]]))
+        print(json.dumps(found | {"states": views["shards"], "tables": views["tables"]}, indent=2))
     else:
         from kafkasup.supervisor.commands.status import print_status
 
@@ -367,12 +375,15 @@ def seek(
     settings: Settings,
     to: Annotated[str, typer.Option("--to", metavar="TARGET", help=f"{_TARGETS}.")],
     partitions: PartitionsOption = None,
+    of_state: Annotated[
+        str | None, typer.Option("--state", metavar="keep|reset", help="What becomes of the state of these topics.")
+    ] = None,
     yes: YesOption = False,
 ) -> None:
     """Move the group's offsets, while it runs here or is stopped everywhere."""
     from kafkasup.supervisor.commands.seek import seek
 
-    seek(settings, to, partitions or [], lambda: yes or typer.confirm("Go ahead?"))
+    seek(settings, to, partitions or [], of_state, lambda: yes or typer.confirm("Go ahead?"))
 
 
 @cli.command()
@@ -441,6 +452,45 @@ def replay(
     from kafkasup.supervisor.commands.dlq import replay_letters, select
 
     raise typer.Exit(0 if replay_letters(settings, select(ids, since, until, error, key), dry_run=dry_run) else 1)
+
+
+@state.command("get")
+@with_settings(CONNECTION, app_is_argument=False)
+def get_state(
+    settings: Settings,
+    name: StateArgument,
+    named: Annotated[str | None, typer.Argument(metavar="KEY", show_default=False)] = None,
+    key: KeyOption = None,
+    as_json: JsonLinesOption = False,
+) -> None:
+    """Print one key's committed value, with its timers or its open windows."""
+    from kafkasup.supervisor.commands.state import get
+
+    if (named is None) == (key is None):
+        raise Misconfigured(f"state get takes one key, as in: kafkasup state get {name} order-17")
+    get(settings, name, named or key or "", as_json=as_json)
+
+
+@state.command("list")
+@with_settings(CONNECTION, app_is_argument=False)
+def list_state(
+    settings: Settings,
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", show_default=False)] = None,
+    as_json: JsonLinesOption = False,
+) -> None:
+    """Print all keys of a state as `get` does, or with no name the group's states."""
+    from kafkasup.supervisor.commands.state import list_entries
+
+    list_entries(settings, name, as_json=as_json)
+
+
+@state.command("reset")
+@with_settings(_GROUP_SETTINGS, app_is_argument=False)
+def reset_state(settings: Settings, name: StateArgument, key: KeyOption = None, yes: YesOption = False) -> None:
+    """Delete a state, or one key of it, while the group is stopped everywhere."""
+    from kafkasup.supervisor.commands.state_reset import reset
+
+    reset(settings, name, key, lambda: yes or typer.confirm("Go ahead?"))
 
 
 def main() -> None:

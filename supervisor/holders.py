@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from kafkasup.shared.ipc.rundir import RunDir
 from kafkasup.shared.ipc.views import Holder, PartitionView, read_partitions
+from kafkasup.shared.timer_ids import offset_text
 from kafkasup.supervisor.overview import Overview, Running, WorkerOverview
 
 _STALE_AFTER_S = 1.5
@@ -42,7 +43,8 @@ class Owned(NamedTuple):
             state = "paused" if self.view.is_paused else "waiting"
             state += " as its handler asked" * holder.has_asked_to_wait
         failure = f", attempt {holder.attempt} failed with {holder.error}" if holder.error else ""
-        return f"{self.label}@{holder.offset} has held the commit for {self.held_s:.0f} s{key}{failure}, {state}"
+        place = f"{self.label}@{offset_text(holder.offset)}"
+        return f"{place} has held the commit for {self.held_s:.0f} s{key}{failure}, {state}"
 
 
 def owned_partitions(overview: Overview, run_dir: RunDir) -> dict[tuple[str, int], Owned]:

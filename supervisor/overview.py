@@ -11,6 +11,7 @@ from kafkasup.shared.ipc.mapped import Note
 from kafkasup.shared.ipc.problems import Problem
 from kafkasup.shared.ipc.rundir import RunDir
 from kafkasup.shared.ipc.timings import Timings
+from kafkasup.shared.timer_ids import offset_text
 from kafkasup.supervisor.policy.restarts import EndCause
 
 SILENT_AFTER_S = 10
@@ -64,7 +65,7 @@ class WorkerOverview(msgspec.Struct, kw_only=True):
 
     def describe_last_exit(self) -> str:
         """Empty if there has been none."""
-        records = ", ".join(f"{topic}[{number}]@{offset}" for topic, number, offset in self.suspects)
+        records = ", ".join(f"{topic}[{number}]@{offset_text(offset)}" for topic, number, offset in self.suspects)
         running = f", with {records} in a handler" if records else ""
         return f"Its last process ended with {self.last_exit}{running}." if self.last_exit else ""
 

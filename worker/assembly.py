@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from random import Random
 from types import SimpleNamespace
+from typing import Any
 
 from kafkasup.shared.api.context import Context
 from kafkasup.shared.api.functions import Handler
@@ -35,6 +36,7 @@ from kafkasup.worker.kafka.cluster import Cluster
 from kafkasup.worker.kafka.destinations import Destinations
 from kafkasup.worker.kafka.member import Member
 from kafkasup.worker.kafka.membership import Membership
+from kafkasup.worker.kafka.own_topics import create_dead_letter_topic
 from kafkasup.worker.kafka.transactor import Transactor
 from kafkasup.worker.kafka.writer import Writer
 from kafkasup.worker.orders import Orders
@@ -56,7 +58,6 @@ from kafkasup.worker.share.sharing import Sharing
 from kafkasup.worker.shutdown import Shutdown
 from kafkasup.worker.sink.channels import Channel, PlainChannel
 from kafkasup.worker.sink.commits import Commits
-from kafkasup.worker.sink.dead_letter_topics import create_dead_letter_topic
 from kafkasup.worker.sink.giving_up import GivingUp
 from kafkasup.worker.sink.outcomes import Outcomes
 from kafkasup.worker.sink.rounds import Rounds
@@ -68,7 +69,12 @@ from kafkasup.worker.source.fetch_size import FetchSize, fetch_config
 from kafkasup.worker.source.group_state import GroupState
 from kafkasup.worker.source.intake import Intake
 from kafkasup.worker.source.listeners import Listeners
+from kafkasup.worker.source.restores import Restores
 from kafkasup.worker.source.source import Source
+from kafkasup.worker.state.repartitions import Repartitions
+from kafkasup.worker.state.restorer import Restorer
+from kafkasup.worker.state.tables import Tables
+from kafkasup.worker.state.timekeeper import Timekeeper
 
 
 def rules_of(handler: Handler, settings: Settings) -> HandlerRules:
@@ -82,6 +88,8 @@ def rules_of(handler: Handler, settings: Settings) -> HandlerRules:
         free_retries=0 if "attempts" in handler.own_settings else math.inf,
         batch_size=handler.batch_size,
         batch_wait=handler.batch_wait,
+        is_for_timers=handler.role in ("timers", "upkeep"),
+        is_limited=handler.role in ("records", "timers"),
     )
 
 
@@ -95,6 +103,7 @@ class Assembly:
     cluster: Cluster
     disk: Disk
     problems: Problems
+    tables: Tables | None = None
     transactional_id: str = ""
     """That of its first consumer."""
     clock: Clock = field(default_factory=Clock)
@@ -122,7 +131,16 @@ class Assembly:
             settings, self.program.routes, self.disk, self.problems, self.counts, clock, self.random
         )
         self._outcomes = Outcomes(self.core, clock, self.problems, self.counts)
-        self._listeners = Listeners(self.program.app, self.context)
+        self._listeners = Listeners(self.program.app, self.context, self.program.routes.internal)
+        common: dict[str, Any] = {
+            "settings": settings,
+            "cluster": self.cluster,
+            "clock": clock,
+            "problems": self.problems,
+        }
+        self.repartitions = Repartitions(self.program.routes, self.cluster, clock, self.problems)
+        self.restorer = Restorer(disk=self.disk, counts=self.counts, **common)
+        self.timekeeper = Timekeeper(routes=self.program.routes, core=self.core, **common)
         self._process_state = SimpleNamespace()
         self.sender = Sender(
             settings=settings,
@@ -136,12 +154,19 @@ class Assembly:
         # Under `dev` the narrator shows each failure.
         self.core.listen(Announcer(clock, self.problems, self.counts, logs_failures=not settings.development))
 
+    @property
+    def is_prepared(self) -> bool:
+        """Whether what its handlers use is there."""
+        return self.repartitions.do_exist and (self.tables is None or self.tables.are_loaded)
+
     def context(self, row: memoryview | None = None) -> Context:
         """`row` is that of the seat whose handlers get it."""
         context = Context(slot=self.slot, process=self._process_state)
         context._ask_for_commit = partial(self.requests.ask, row)
         context._destinations, context._deliver = self.destinations, self.sender.deliver
         context._report = partial(self.problems.report, "late output", lasts_s=10)
+        context._count_partitions = lambda topic: self.cluster.topics[topic].partitions
+        context._count_upkeep = partial(self.counts.add, "upkeep")
         if self.settings.exactly_once:
             context._room_bytes = MOST_IN_A_TRANSACTION
         return context
@@ -217,6 +242,7 @@ class Assembly:
         member = cluster.member(config, topics, listener)
         group = GroupState(cluster, disk, self.counts, member, membership, takes_over=takes_over)
         queues = {route: each.queue for route, each in executors.items()}
+        restores = Restores(self.program.routes, self.restorer)
         source = Source(
             settings=settings,
             cluster=cluster,
@@ -226,7 +252,7 @@ class Assembly:
             member=member,
             group=group,
             intake=Intake(settings, core, clock, member, membership.topics, queues),
-            claims=Claims(self.claimant, cluster, self.program, self._listeners, member),
+            claims=Claims(self.claimant, cluster, self.program, self._listeners, member, restores),
             fetch_size=fetch_size,
         )
         commits = self._commits(source.intake, self._channel(member, membership.transactional_id))
@@ -289,6 +315,7 @@ class Assembly:
             problems=self.problems,
             roster=self.roster,
             outcomes=self._outcomes,
+            cluster=self.cluster,
             member=member,
             transactor=Transactor(self._writer(outputs_config(self.settings, transactional_id)), self.clock),
         )

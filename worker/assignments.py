@@ -63,7 +63,9 @@ class Assignments:
             which = start.origin.partition
             with self.core as core:
                 partition = core.open(start, queues, self.source.intake.totals, is_paused=self._pauses.covers(which))
-            self.source.add(Feed(partition, journal, instruction, backfill.ends.get(which, 0) if backfill else 2**63))
+            is_bounded = backfill and not (start.origin.shard and start.origin.shard.layout.inputs)
+            stop_at = backfill.ends.get(which, 0) if backfill and is_bounded else 2**63
+            self.source.add(Feed(partition, journal, instruction, stop_at))
 
     def follow(self, orders: Orders) -> None:
         if orders.pauses == self._pauses:
@@ -204,6 +206,8 @@ class Assignments:
         with self.core as core:
             is_committed, refused = partition.committed == core.checkpoint(partition).commit, partition.refused_offsets
             core.release(partition)
+        if partition.origin.shard is not None:
+            partition.origin.shard.close()
         if refused:
             self.source.claims.remember_refused(partition.id, refused)
         if is_committed:

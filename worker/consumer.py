@@ -93,6 +93,7 @@ class Consumer:
 
     def _close(self) -> None:
         self.commits.close()
+        self.source.claims.stop_restoring()
         # There are none, unless we are here by an exception. Then the journals carry the progress over.
         self.assignments.let_go(self.assignments.partitions(), commit=False)
         self.roster.assigned(member_id := self.group.membership.id, None)

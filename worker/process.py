@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
+from kafkasup.shared.clock import Clock
 from kafkasup.shared.config.client_check import check_with_client
 from kafkasup.shared.config.client_settings import max_poll_interval_s
 from kafkasup.shared.config.settings import Settings, threads_for
@@ -34,11 +35,13 @@ from kafkasup.worker.kafka.cluster import Cluster
 from kafkasup.worker.kafka.membership import Membership, memberships
 from kafkasup.worker.problems import Problems
 from kafkasup.worker.report.reporter import Reporter, refusal_report
+from kafkasup.worker.report.states import StateViewer
 from kafkasup.worker.run.hooks import run_start_hooks, run_stop_hooks, start_failure
 from kafkasup.worker.run.plan import PoolPlan, plan_pools
 from kafkasup.worker.share.neighbours import Neighbours
 from kafkasup.worker.signals import Signals
 from kafkasup.worker.source.retirement import Retirement
+from kafkasup.worker.state.tables import Tables
 from kafkasup.worker.telemetry.sampler import Sampler
 from kafkasup.worker.telemetry.setup import FLUSH_S, begin_flush, check_tracing, flush, instrument
 from kafkasup.worker.threads import Threads
@@ -89,6 +92,7 @@ def run_worker(settings: Settings, run_dir: RunDir, slot: int, files: Files, *, 
             check_tracing(settings)
             program = load_program(settings)
             program = narrator.watching(program) if narrator else program
+            settings = program.needs(settings)
         with deadline("the start of the Kafka client", is_start=True):
             cluster = Cluster(settings, program.routes, problems := Problems())
             if settings.follows_partitions:
@@ -109,6 +113,7 @@ def run_worker(settings: Settings, run_dir: RunDir, slot: int, files: Files, *, 
         cluster=cluster,
         disk=disk,
         problems=problems,
+        tables=Tables(program.app._tables, run_dir, cluster, Clock(), problems) if program.app._tables else None,
         transactional_id=members[0].transactional_id,
         take_rate=HostRate(settings.rate_limit, files.rate_counter).take if settings.rate_limit else None,
         only_cpu_s=time.process_time if _has_one_cpu() else None,
@@ -255,6 +260,8 @@ class _Worker:
             orders=parts.orders,
             roster=parts.roster,
             threads=threads,
+            states=StateViewer(parts.program, parts.restorer, parts.timekeeper, parts.tables),
+            is_prepared=lambda: parts.is_prepared,
         )
 
     def _neighbours(self, plans: list[PoolPlan]) -> Neighbours:

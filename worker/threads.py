@@ -70,12 +70,18 @@ class Threads:
         self._start_service("dead-letters", parts.giving_up().serve)
         self._start_service("outputs", parts.sender.serve)
         self._start_service("destinations", parts.destinations.watch, unless=CLIENT_ERRORS)
+        if parts.program.routes.layouts:
+            self._start_service("topics", parts.repartitions.serve, unless=CLIENT_ERRORS)
+            self._start_service("restores", parts.restorer.serve, unless=CLIENT_ERRORS)
+            self._start_service("timers", parts.timekeeper.serve, unless=CLIENT_ERRORS)
+        if parts.tables is not None:
+            self._start_service("tables", parts.tables.serve, unless=CLIENT_ERRORS)
         executors = self._start_pools(plans) if parts.settings.has_pool else None
         self._sharing: tuple[Sharing, _Post] | None = None
         if executors is not None and neighbours is not None:
             sizes: dict[Executor, int] = {pool: len(plan.seats) for plan, pool in zip(plans, self._pools, strict=True)}
             sharing = parts.sharing(neighbours, executors, sizes)
-            self._sharing = sharing, self._start_service("sharing", sharing.serve)
+            self._sharing = sharing, self._start_service("sharing", partial(self._share, sharing))
         for n, membership in enumerate(memberships):
             if executors is None:
                 self._consumers[n] = _Post(f"consumer-{n}", partial(self._consume_and_handle, n, membership), Renewal())
@@ -147,6 +153,11 @@ class Threads:
 
         self._start(post := _Post(name, serve_or_end_worker, Renewal()))
         return post
+
+    def _share(self, sharing: Sharing) -> None:
+        while not (self._parts.is_prepared or self._parts.shutdown.requested):
+            self._parts.clock.sleep(0.01)
+        sharing.serve()
 
     def _posts_with_seats(self) -> dict[int, _Post]:
         return self._handlers if self._pools else self._consumers
@@ -234,7 +245,7 @@ class Threads:
         """Returns a consumer that the renewal's thread is to go on with."""
         parts, fetch_size = self._parts, None
         while consumer or not (parts.shutdown.requested or renewal.is_wanted):
-            if consumer is None and parts.orders.has_slot and parts.cluster.existing():
+            if consumer is None and parts.orders.has_slot and parts.cluster.existing() and parts.is_prepared:
                 fetch_size = fetch_size or first_fetch_size(
                     parts.settings, parts.program.app, len(parts.cluster.partitions())
                 )

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar, overload
 
 from kafkasup.shared.api.decoding import DecodeError, decoder_for
 from kafkasup.shared.api.functions import (
@@ -17,7 +17,10 @@ from kafkasup.shared.api.functions import (
 )
 from kafkasup.shared.api.interceptors import Interceptor
 from kafkasup.shared.api.middleware import Middleware, middleware_of
+from kafkasup.shared.api.record import Record
+from kafkasup.shared.api.state import Late, NoKey, State, StateTooLarge
 from kafkasup.shared.api.store import Store
+from kafkasup.shared.api.table import Row, Table
 from kafkasup.shared.config.settings import Order
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -28,6 +31,9 @@ class App:
 
     def __init__(self) -> None:
         self._handlers: list[Handler] = []
+        self._on_due: dict[State, UserFunction] = {}
+        """For each state: its `on_timer`, or its `on_close`."""
+        self._tables: list[Table] = []
         self._process_start: list[UserFunction] = []
         self._process_stop: list[UserFunction] = []
         self._thread_start: list[UserFunction] = []
@@ -51,6 +57,8 @@ class App:
         batch_size: int | None = None,
         batch_wait: float = 0.1,
         store: Store | None = None,
+        state: State | None = None,
+        key: Callable[[Record], bytes | str | int | None] | None = None,
         transient: Exceptions | None = None,
         attempts: int | None = None,
         retry_backoff: float | None = None,
@@ -74,10 +82,12 @@ class App:
         concurrency: this many threads in each worker serve this handler alone. If it is async, calls in flight.
         batch_size: it gets a list of up to this many records of one partition, gathered for up to `batch_wait` seconds.
         store: it runs in that store's transaction, on `context.connection`, and its effects there happen once.
+        state: it gets its key's value of that `State` as `context.state`. This turns exactly_once on.
+        key: a function of the record that gives the key for `state`. By default that is the record's own.
         """
         if not all(isinstance(topic, str) for topic in topics):
             raise TypeError('handler() takes topic names, as in @app.handler("orders", "refunds").')
-        classes = (*exception_classes("no_retry", no_retry), DecodeError)
+        classes = (*exception_classes("no_retry", no_retry), DecodeError, *(Late, NoKey, StateTooLarge) * bool(state))
         passing = None if transient is None else exception_classes("transient", transient)
         formats, values = ((decode_key, True), (decode, False)), header_values(header)
         decoders = tuple(decoder_for(wanted, is_key=is_key) for wanted, is_key in formats if wanted is not None)
@@ -102,12 +112,49 @@ class App:
                 batch_size=batch_size,
                 batch_wait=batch_wait,
                 store=store,
+                state=state,
+                key=key,
                 own_settings={name: value for name, value in settings.items() if value is not None},
             )
             self._handlers.append(handler)
             return function
 
         return register
+
+    def on_timer(self, state: State) -> Callable[[Function], Function]:
+        """Call `function(timer, context)` when a timer of this state is due. `context.state` is that of its key.
+
+        It may be async. It never overlaps a record of that key, and is retried and given up as a record is.
+        """
+        if not isinstance(state, State) or state._window_ms:
+            raise TypeError("on_timer() takes a State that has no window, as in @app.on_timer(orders).")
+        return lambda function: self._call_when_due(state, function, "timer")
+
+    def on_close(self, state: State) -> Callable[[Function], Function]:
+        """Call `function(window, context)` as a window of this state closes. `context.state` is its last value."""
+        if not isinstance(state, State) or not state._window_ms:
+            raise TypeError("on_close() takes a State that has a window, as in @app.on_close(revenue).")
+        return lambda function: self._call_when_due(state, function, "window")
+
+    def _call_when_due(self, state: State, function: Function, argument: str) -> Function:
+        if state in self._on_due:
+            raise TypeError(f"State {state.name} has such a function already: {self._on_due[state].name}.")
+        self._on_due[state] = checked(function, argument, may_be_async=True)
+        return function
+
+    @overload
+    def table(self, topic: str, *, decode: type[Row]) -> Table[Row]: ...
+
+    @overload
+    def table(self, topic: str, *, decode: object = None) -> Table[Any]: ...
+
+    def table(self, topic: str, *, decode: object = None) -> Table[Any]:
+        """The latest value of each key of `topic`, for handlers to look up with `get(key)`.
+
+        Each host reads the topic to its end before a handler starts, and then follows it. `decode` is as a handler's.
+        """
+        self._tables.append(table := Table[Any](topic, decode))
+        return table
 
     def run(self, **settings: Any) -> NoReturn:
         """Turn this process into `kafkasup start` for this app. Call it under `if __name__ == "__main__":`.

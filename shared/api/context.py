@@ -4,20 +4,25 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Generic
 
 from kafkasup.shared.api.outputs import Destination, Encode, GivenHeaders, Output
+from kafkasup.shared.api.state import Duration, Kept
 from kafkasup.shared.api.store import Assignment
 
 _NOT_IN_A_HANDLER = (
     "context.send works only inside a running handler, and on the context that this call was given. A thread or a task "
     "that the handler started cannot send once the handler has ended. In a test, use kafkasup.testing.run."
 )
+NO_STATE = (
+    "context.state and timers work only inside a running handler that names a state, as in "
+    '@app.handler("orders", state=State("orders")). In a test, use kafkasup.testing.run.'
+)
 
 
 @dataclass(kw_only=True, eq=False)
-class Context:
-    """The constructor is for your own tests."""
+class Context(Generic[Kept]):
+    """`Context[Order]` has an `Order` as its `state`. The constructor is for your own tests."""
 
     slot: int = 0
     """The worker's number, from 0. It stays the same when the process is replaced."""
@@ -29,10 +34,17 @@ class Context:
     """For middleware to fill, as with a session. Each attempt that has middleware starts with an empty one."""
     connection: Any = None
     """Inside a handler that has a store: its connection, in the open transaction."""
+    state: Kept | None = field(default=None, repr=False)
+    """Inside a handler that has a state: the value of its key, or None. Assign it or change it. None deletes it."""
+    _caller: Any = field(default=None, init=False, repr=False)
+    """For a handler with a state: it has the job, and the states of that job's partition."""
+    _count_partitions: Callable[[str], int] = field(default=lambda _: 1, init=False, repr=False)
+    _count_upkeep: Callable[[], None] = field(default=lambda: None, init=False, repr=False)
+    """For a job that has only tidied the state up."""
     _assignment: Assignment | None = field(default=None, init=False, repr=False)
     _ask_for_commit: Callable[[], None] | None = field(default=None, init=False, repr=False)
-    _outputs: list[Output] = field(default_factory=list, init=False, repr=False)
-    """An attempt's outputs are put here when it has succeeded."""
+    _outputs: list[Any] = field(default_factory=list, init=False, repr=False)
+    """An attempt's effects are put here when it has succeeded."""
     _attempt: "Context | None" = field(default=None, init=False, repr=False)
     _sent: list[Output] = field(default_factory=list, init=False, repr=False)
     """What an attempt has sent so far, on its own context."""
@@ -70,6 +82,18 @@ class Context:
         encode_key: the same for the key.
         """
         raise self._refusal_to_send()  # An attempt has a context of its own, whose `send` works.
+
+    def set_timer(self, name: str, *, after: Duration | None = None, at: int | None = None) -> None:
+        """If this attempt succeeds, have the state's `on_timer` called for this key. It replaces a timer of that name.
+
+        after: seconds or a timedelta from the record's timestamp, or in `on_timer` from when that timer was due.
+        at: in milliseconds since the epoch.
+        """
+        raise RuntimeError(NO_STATE)
+
+    def cancel_timer(self, name: str) -> None:
+        """If this attempt succeeds, remove this key's timer of that name. It need not exist."""
+        raise RuntimeError(NO_STATE)
 
     def commit(self) -> None:
         """Ask for a commit of all that this worker has finished, and again once the calling handler has returned.

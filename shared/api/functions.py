@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
 from kafkasup.shared.api.decoding import DecodeError, Decoder, takes
+from kafkasup.shared.api.state import State
 from kafkasup.shared.api.store import Store
 from kafkasup.shared.config.settings import DECLARED, Order, Settings
 
@@ -54,6 +55,14 @@ def wants_context(function: Callable[..., Any], *arguments: str) -> bool:
     return with_context and (list(signature.parameters)[len(arguments) :][:1] == ["context"] or not plain)
 
 
+def takes_one(function: Callable[..., Any]) -> bool:
+    """Whether it is a plain function of one argument, as far as that can be told."""
+    try:
+        return takes(inspect.signature(function), 1) and not inspect.iscoroutinefunction(function)
+    except ValueError:
+        return True
+
+
 def header_values(given: HeaderValues | None) -> dict[str, frozenset[bytes]]:
     """Raises TypeError."""
     values: dict[str, frozenset[bytes]] = {}
@@ -92,6 +101,10 @@ class Handler:
     batch_size: int | None = None
     batch_wait: float = 0.0
     store: Store | None = None
+    state: State | None = None
+    key: Callable[[Any], Any] | None = None
+    role: Literal["records", "forwarder", "timers", "upkeep"] = "records"
+    """kafkasup makes the last three for a state. `upkeep` stands in for `timers` if the app has no function there."""
     own_settings: dict[str, Any] = field(default_factory=dict)
     """Those that it replaces, by the setting's name."""
 
@@ -113,6 +126,7 @@ class Handler:
                 raise ValueError(f"{option} of {name} must be {expected}, not {given!r}.") from None
         if both := set(self.no_retry).intersection(self.transient or ()):
             raise ValueError(f"{both.pop().__name__} is in both no_retry and transient of {name}. Take it out of one.")
+        self._check_state()
         if self.store is None:
             return
         if not isinstance(self.store, Store):
@@ -124,6 +138,22 @@ class Handler:
                 f"{name} keeps one offset for each partition in its store, which needs partition order. "
                 f"For {order} order use an IdTable."
             )
+
+    def _check_state(self) -> None:
+        name = self.function.name
+        if self.state is None:
+            if self.key is not None:
+                raise TypeError(f"key of {name} chooses whose state it gets, so it needs state= too.")
+        elif not isinstance(self.state, State):
+            raise TypeError(f'state of {name} must be a kafkasup.State, as in state=State("orders").')
+        elif self.key is not None and not (callable(self.key) and takes_one(self.key)):
+            raise TypeError(f"key of {name} must be a plain function of (record).")
+        elif self.batch_size is not None:
+            raise TypeError(f"{name} has a state, which is that of one key, so it cannot take batches.")
+        elif self.store is not None:
+            raise TypeError(f"{name} has a state and a store, which cannot commit as one. Choose one of them.")
+        elif self.own_settings.get("order") == "none":
+            raise ValueError(f"{name} has a state, so each key's records have to run in order. Remove order=.")
 
     @property
     def keeps_offsets(self) -> bool:
@@ -139,4 +169,6 @@ class Handler:
         if "retry_backoff_max" not in self.own_settings:
             longest_s = max(own.retry_backoff_max, self.own_settings.get("retry_backoff", 0))
             own = replace(own, retry_backoff_max=longest_s)
-        return replace(own, order="partition") if self.keeps_offsets else own
+        if self.keeps_offsets or self.role == "forwarder":  # Any two of a forwarder's records may get the same key.
+            return replace(own, order="partition")
+        return replace(own, order="key") if self.state is not None and own.order == "none" else own

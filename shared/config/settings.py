@@ -53,6 +53,8 @@ class Backfill:
     live_group: str
     ends: dict[tuple[str, int], int]
     """The offset at which each partition stops. Others are not read."""
+    until_ms: int = 0
+    """The time at which its range ends, if that is one. The clocks of its states stop there."""
 
 
 @dataclass(frozen=True)
@@ -178,6 +180,11 @@ class Settings:
     def start_alone(self) -> Target | None:
         """Where a worker that joins no group starts. None for all others."""
         return self.development.start if self.development else None
+
+    @property
+    def keeps_changelogs(self) -> bool:
+        """Otherwise its states are only in the run directory."""
+        return self.start_alone is None
 
     @property
     def is_dry_run(self) -> bool:

@@ -29,7 +29,7 @@ _BY_VARIABLE = {each.variable: name for name, each in DECLARED.items()}
 _CLIENT_PREFIX, _PRODUCER_PREFIX = "KAFKASUP_CLIENT_", "KAFKASUP_PRODUCER_"
 _SERVICE_VARIABLE = re.compile(r"KAFKASUP_PRODUCER_(SERVICE_|PORT).*")
 """Kubernetes makes these for a service called kafkasup-producer."""
-_EXACTLY_ONCE_INTERVAL_S = 0.1
+EXACTLY_ONCE_INTERVAL_S = 0.1
 """Readers see no output before its commit."""
 
 
@@ -97,7 +97,7 @@ def load_settings(
     if "env_file" not in values:
         notices += _unread_env_file(environ)
     if values.get("exactly_once"):
-        values.setdefault("commit_interval", _EXACTLY_ONCE_INTERVAL_S)
+        values.setdefault("commit_interval", EXACTLY_ONCE_INTERVAL_S)
     registry = with_inherited_login(registry, client)
     named = frozenset(values)
     if not needs_group:

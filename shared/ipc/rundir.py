@@ -35,6 +35,8 @@ class RunDir:
         self.pauses = self.path / "pauses.json"
         self.identity = self.path / "identity.json"
         self.place = self.path / "place.json"
+        self.states = self.path / "state"
+        self.tables = self.path / "tables"
         self.imports = self.path / "imports"  # Only in that of `dev`.
         self.folders = self.boards, self.journals, self.deaths, self.members, self.locks, self.instructions
         self._member_prefix = ""

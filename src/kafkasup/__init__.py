@@ -11,5 +11,20 @@ from kafkasup.shared.api.interceptors import DROP, DropOlderThan, Interceptor
 from kafkasup.shared.api.outputs import SendError
 from kafkasup.shared.api.record import Record
 from kafkasup.shared.api.retry import Retry
+from kafkasup.shared.api.state import Late, State, Timer, Window
 
-__all__ = ["DROP", "App", "Context", "DecodeError", "DropOlderThan", "Interceptor", "Record", "Retry", "SendError"]
+__all__ = [
+    "DROP",
+    "App",
+    "Context",
+    "DecodeError",
+    "DropOlderThan",
+    "Interceptor",
+    "Late",
+    "Record",
+    "Retry",
+    "SendError",
+    "State",
+    "Timer",
+    "Window",
+]

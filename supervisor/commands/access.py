@@ -13,20 +13,20 @@ from kafkasup.supervisor.commands.advice import Finding
 from kafkasup.supervisor.commands.dlq_marks import marks_topic_of
 from kafkasup.supervisor.commands.dlq_retention import advise_on_letters, advise_on_marks
 from kafkasup.worker.kafka.cluster import Cluster
+from kafkasup.worker.kafka.own_topics import TIMEOUT_S, create_for_letters, outcome_of, settings_of
 from kafkasup.worker.kafka.transactor import fence
-from kafkasup.worker.sink.dead_letter_topics import TIMEOUT_S, create_for_letters, outcome_of, settings_of
 
 
 def check_access(settings: Settings, cluster: Cluster, *, has_dead_letters: bool) -> Iterator[Finding]:
     """Changes nothing. `has_dead_letters` is whether any handler's failures end that way."""
-    sources = sorted(cluster.existing())
+    sources = sorted(cluster.apps_topics())
     targets = {settings.dead_letter_topic_of(source): source for source in sources}
     asked = cluster.admin.describe_topics(
         TopicCollection(sorted({*sources, *targets})), include_authorized_operations=True, request_timeout=TIMEOUT_S
     )
     topics = {name: outcome_of(future) for name, future in asked.items()}
     for source in sources:
-        if _lacks(topics[source], AclOperation.READ):
+        if lacks(topics[source], AclOperation.READ):
             yield Finding("error", "access", f"This login may not read topic {source}. Give it Read on that topic.")
     for target, source in targets.items():
         yield from _dead_letters(cluster, target, source, topics[target], is_needed=has_dead_letters)
@@ -45,7 +45,7 @@ def _transactions(settings: Settings, cluster: Cluster) -> Finding:
 
 
 def _dead_letters(cluster: Cluster, target: str, source: str, topic: Any, *, is_needed: bool) -> Iterator[Finding]:
-    if _lacks(topic, AclOperation.WRITE):
+    if lacks(topic, AclOperation.WRITE):
         cause, remedy = f"This login may not write to the dead-letter topic {target}", "Give it Write on that topic."
     elif not isinstance(topic, KafkaError):
         yield from advise_on_letters(target, of_letters := settings_of(cluster, target))
@@ -73,7 +73,7 @@ def _dead_letters(cluster: Cluster, target: str, source: str, topic: Any, *, is_
 
 def _group(settings: Settings, cluster: Cluster) -> Iterator[Finding]:
     name, group = settings.group, cluster.describe_group(with_rights=True)
-    if _lacks(group, AclOperation.READ):
+    if lacks(group, AclOperation.READ):
         yield Finding("error", "start", f"This login may not join group {name}. Give it Read on that group.")
     if isinstance(group, KafkaError) or not group.members:
         return
@@ -115,7 +115,7 @@ def _session(settings: Settings, cluster: Cluster) -> Iterator[Finding]:
         yield Finding("error", "start", f"session.timeout.ms is {ours}. The broker allows only {low} to {high}.")
 
 
-def _lacks(described: Any, operation: AclOperation) -> bool:
+def lacks(described: Any, operation: AclOperation) -> bool:
     """Every right includes Describe, so a login that may not even describe a thing has none."""
     if isinstance(described, KafkaError):
         return described.code() in (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.GROUP_AUTHORIZATION_FAILED)

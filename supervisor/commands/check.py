@@ -28,6 +28,7 @@ from kafkasup.supervisor.commands.advice import (
 )
 from kafkasup.supervisor.commands.group import Group
 from kafkasup.supervisor.commands.reach import reach
+from kafkasup.supervisor.commands.state_access import check_states
 from kafkasup.supervisor.plan import placement_warning, plan_cpus, plan_sets, usable_cpus
 from kafkasup.worker.app.errors import apps_trace
 from kafkasup.worker.app.loader import load_program
@@ -71,8 +72,9 @@ def _findings(settings: Settings) -> Iterator[Finding]:
     for own in sets:
         program = load_program(own)
         has_format |= Codec._first_made is not None
-        plan_pools(program, own)
+        plan_pools(program, own := program.needs(own))
         handlers = [program.handlers[route] for route in program.routes.in_use()]
+        handlers = [each for each in handlers if each.role in ("records", "timers")]
         names = ", ".join(each.function.name for each in handlers)
         yield Finding(
             "ok", "app", f"{f'Set {own.set_name}: ' if own.set_name else ''}{own.app} has these handlers: {names}."
@@ -86,6 +88,7 @@ def _findings(settings: Settings) -> Iterator[Finding]:
                 yield Finding(level, subject, shortage.text)
             ends = {each.settings_under(own).on_failure for each in handlers}
             yield from check_access(own, cluster, has_dead_letters="dead-letter" in ends)
+            yield from check_states(program, cluster)
             with closing(Group(own, cluster)) as group:
                 group.committed(group.partitions()[:1])
             listed = ", ".join(f"{name} ({count})" for name, count in counts.items())

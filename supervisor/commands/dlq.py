@@ -17,7 +17,7 @@ from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.errors import Misconfigured, Trouble
 from kafkasup.shared.logs import printable, set_up_logging, text_of
 from kafkasup.supervisor.commands.dlq_marks import REPLAYED, STARTED, UNKNOWN, Marks
-from kafkasup.supervisor.commands.dlq_replay import replay
+from kafkasup.supervisor.commands.dlq_replay import has_state, replay
 from kafkasup.supervisor.commands.dlq_topics import DeadLetter, DeadLetterTopics
 from kafkasup.supervisor.commands.places import parse_record
 from kafkasup.supervisor.commands.reach import subscription_of
@@ -29,6 +29,9 @@ _DOUBTS = {
     STARTED: "another replay is handling it, or died while it did, so its work may be partly done",
     UNKNOWN: "it is older than the topic of replay marks keeps them, so it may have been replayed",
 }
+_HAS_STATE = (
+    "its handler has a state, which only a running worker may change. To have it handled, send it to its topic again"
+)
 
 
 def _parse_time(flag: str, text: str | None) -> float | None:
@@ -114,12 +117,17 @@ def replay_letters(settings: Settings, selection: Selection, *, dry_run: bool) -
     check_with_client(settings)
     topics = DeadLetterTopics(settings, program.routes)
     marks = Marks(settings, topics)
-    found = {each.mark_key: (each.id, marks.state_of(each)) for each in selection.of(topics)}
+    found, refused = {}, set()
+    for each in selection.of(topics):
+        found[each.mark_key] = each.id, marks.state_of(each)
+        refused |= {each.mark_key} if has_state(program, each) else set()
     selection.require_ids({name for name, _ in found.values()})
     done = sum(state == REPLAYED for _, state in found.values())
     wanted = {}
     for key, (name, state) in found.items():
-        if state in _DOUBTS and not selection.ids:
+        if key in refused:
+            print(f"Left out {printable(name)}: {_HAS_STATE}.")
+        elif state in _DOUBTS and not selection.ids:
             print(f"Left out {printable(name)}: {_DOUBTS[state]}. To run it anyway, name it with --id.")
         elif state != REPLAYED:
             wanted[key] = name
@@ -140,7 +148,7 @@ def replay_letters(settings: Settings, selection: Selection, *, dry_run: bool) -
                     print(printable(f"{each.id} failed again, with {type(error).__name__}: {error}"))
     others = f" Another replay took {taken}." if taken else ""
     print(f"Replayed {ran - failed}; {failed} failed; {done} were replayed before.{others}")
-    return not failed
+    return not (failed or refused)
 
 
 def _open(settings: Settings) -> DeadLetterTopics:

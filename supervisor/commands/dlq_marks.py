@@ -20,7 +20,7 @@ from kafkasup.shared.errors import Trouble
 from kafkasup.supervisor.commands.dlq_topics import DeadLetter, DeadLetterTopics
 from kafkasup.supervisor.commands.reader import new_reader, read, unreadable
 from kafkasup.worker.core.origin import PartitionId
-from kafkasup.worker.sink.dead_letter_topics import create_for_marks, retention_of, settings_of
+from kafkasup.worker.kafka.own_topics import create_for_marks, retention_of, settings_of
 
 STARTED, REPLAYED, FAILED = "interrupted", "replayed", "failed"
 """A letter's state, by its last mark. One that was started and has no later mark is running, or was interrupted."""

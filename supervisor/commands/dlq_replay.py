@@ -1,9 +1,11 @@
 """Runs the app's handlers on dead letters, one at a time and outside the live order."""
 
+import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from kafkasup.shared.api.context import Context
@@ -15,7 +17,9 @@ from kafkasup.shared.clock import Clock
 from kafkasup.shared.config.producer_settings import outputs_config
 from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.errors import Trouble
+from kafkasup.shared.ipc.rundir import RunDir
 from kafkasup.shared.logs import IN_RECORD, Place
+from kafkasup.shared.timer_ids import is_timer
 from kafkasup.supervisor.commands.dlq_marks import FAILED, REPLAYED, Marks
 from kafkasup.supervisor.commands.dlq_pace import Pace
 from kafkasup.supervisor.commands.dlq_topics import DeadLetter
@@ -26,9 +30,11 @@ from kafkasup.worker.kafka.destinations import Destinations
 from kafkasup.worker.kafka.member import MemberBroken
 from kafkasup.worker.kafka.transactor import Transactor
 from kafkasup.worker.kafka.writer import Writer, deliver
+from kafkasup.worker.problems import Problems
 from kafkasup.worker.run.hooks import all_hooks, new_runner
 from kafkasup.worker.run.pipeline import bind_handlers
 from kafkasup.worker.sink.letter import own_headers
+from kafkasup.worker.state.tables import Tables
 from kafkasup.worker.telemetry.setup import flushed, instrument
 
 _PATIENCE_S = 30
@@ -57,6 +63,7 @@ def replay(
             until = time.monotonic() + _PATIENCE_S
             if error := transactor.connect(lambda: time.monotonic() < until):
                 raise Trouble(f"Nothing was replayed, because a transaction could not be started: {error.str()}.")
+        _load_tables(program, cluster, stack)
         stack.enter_context(all_hooks(program, context, runner))
         instrument(program, settings)
         calls = bind_handlers(program, context, runner)
@@ -92,6 +99,23 @@ def replay(
             if failure is not None or transactor is None or not outputs:
                 marks.write(each, REPLAYED if failure is None else FAILED)
             yield Outcome(each, True, failure)
+
+
+def has_state(program: Program, letter: DeadLetter) -> bool:
+    if is_timer(letter.letter.offset):
+        return True
+    return program.handlers[program.routes.route_of(_record_of(letter)._message)].state is not None
+
+
+def _load_tables(program: Program, cluster: Cluster, stack: ExitStack) -> None:
+    """Into a folder of its own, as they are now."""
+    folder, problems = stack.enter_context(tempfile.TemporaryDirectory(prefix="kafkasup-tables-")), Problems(log=False)
+    tables = Tables(program.app._tables, RunDir(Path(folder)), cluster, Clock(), problems)
+    while not tables.are_loaded:
+        tables.turn()
+        for problem in problems.current():
+            raise Trouble(f"{problem.text} Nothing was replayed.")
+    tables.close()
 
 
 def _take_in_turn(letter: DeadLetter, marks: Marks, pace: Pace) -> bool:

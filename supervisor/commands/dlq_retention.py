@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 
 from kafkasup.supervisor.commands.advice import Finding
-from kafkasup.worker.sink.dead_letter_topics import retention_of
+from kafkasup.worker.kafka.own_topics import retention_of
 
 _KEEP = "retention.ms=-1 and retention.bytes=-1"
 

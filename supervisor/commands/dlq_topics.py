@@ -8,6 +8,7 @@ from typing import Any
 from confluent_kafka import KafkaError
 
 from kafkasup.shared.config.settings import Settings
+from kafkasup.shared.timer_ids import offset_text
 from kafkasup.supervisor.commands.dlq_letter import Letter, read_letter
 from kafkasup.supervisor.commands.reach import bounds_of, reach
 from kafkasup.supervisor.commands.reader import read, unreadable
@@ -24,7 +25,7 @@ class DeadLetter:
     @property
     def id(self) -> str:
         """Where the record came from."""
-        return f"{self.letter.topic}:{self.letter.partition}:{self.letter.offset}"
+        return f"{self.letter.topic}:{self.letter.partition}:{offset_text(self.letter.offset)}"
 
     @property
     def mark_key(self) -> bytes:

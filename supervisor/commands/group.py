@@ -11,6 +11,7 @@ from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.errors import Trouble
 from kafkasup.shared.ipc.lags import Lag
 from kafkasup.shared.logs import client_log
+from kafkasup.worker.app.layouts import CHANGELOG, REPARTITION, state_of_topic
 from kafkasup.worker.app.routes import Subscription
 from kafkasup.worker.core.metadata import moved_to
 from kafkasup.worker.core.origin import PartitionId
@@ -19,7 +20,7 @@ from kafkasup.worker.kafka.admin import TIMEOUT_S, is_silence
 from kafkasup.worker.kafka.cluster import Cluster, Topic
 from kafkasup.worker.kafka.log_bounds import Bounds
 from kafkasup.worker.kafka.login import login_config
-from kafkasup.worker.kafka.member import listed
+from kafkasup.worker.kafka.member import Offsets, Stored, last_commits, listed
 from kafkasup.worker.problems import Problems
 
 _TIMEOUT_S = 10
@@ -57,6 +58,9 @@ class Group:
     def partitions(self) -> list[PartitionId]:
         return self._cluster.partitions()
 
+    def is_repartition(self, topic: str) -> bool:
+        return bool(state_of_topic(topic, self._name, REPARTITION))
+
     def committed(self, partitions: list[PartitionId]) -> dict[PartitionId, int | None]:
         try:
             self._consumer.poll(0)  # For the log, and an OAuth token.
@@ -66,6 +70,12 @@ class Group:
         except KafkaException as error:
             raise Trouble(f"Cannot read the offsets of group {self._name}: {error.args[0].str()}.") from None
         return {(each.topic, each.partition): each.offset if each.offset >= 0 else None for each in answers}
+
+    def last_commits(self, partitions: list[PartitionId]) -> dict[PartitionId, Stored]:
+        if len(found := last_commits(self._consumer, partitions, _TIMEOUT_S) if partitions else {}) < len(partitions):
+            self.committed(partitions)  # That says why.
+            raise Trouble(f"Cannot read the offsets of group {self._name}. Try again.")
+        return found
 
     def lags(self, topics: Collection[str]) -> list[Lag]:
         """Topics that do not exist, and partitions with no leader, are left out."""
@@ -106,7 +116,11 @@ class Group:
         ]
 
     def delete(self) -> None:
-        """If the broker lets it. Otherwise its offsets expire by themselves."""
+        """For one with a random name, and the topics of its states. If the broker refuses, its offsets expire."""
+        topics = self._cluster.all_topics()
+        self._cluster.delete_topics(
+            [t for t in topics if state_of_topic(t, self._name, CHANGELOG) or self.is_repartition(t)]
+        )
         admin = self._cluster.admin
         # With no timeout of its own: see `Admin.ask_about_group`.
         wait(admin.delete_consumer_groups([self._name], request_timeout=3600).values(), TIMEOUT_S)
@@ -114,12 +128,14 @@ class Group:
     def move(self, offsets: Mapping[PartitionId, int], bounds: Mapping[PartitionId, Bounds]) -> None:
         """The broker refuses this while the group has members."""
         topics, counts = self._cluster.topics, self._first_counts(offsets)
-        moved = {
-            each: replace(moved_to(at, topics[each[0]].id, bounds[each].epoch), first_count=counts[each[0]])
-            for each, at in offsets.items()
-        }
+        marks = {which: each.commit.mark for which, each in self.last_commits(list(offsets)).items() if each.commit}
+        moved = {each: moved_to(at, topics[each[0]].id, bounds[each].epoch) for each, at in offsets.items()}
+        self.commit({e: replace(own, first_count=counts[e[0]], mark=marks.get(e, 0)) for e, own in moved.items()})
+
+    def commit(self, offsets: Offsets) -> None:
+        """Likewise."""
         try:
-            self._consumer.commit(offsets=listed(moved), asynchronous=False)
+            self._consumer.commit(offsets=listed(offsets), asynchronous=False)
         except KafkaException as error:
             raise Trouble(f"The broker refused the new offsets: {error.args[0].str()}. Has a member joined?") from None
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from kafkasup.shared import timer_ids
 from kafkasup.shared.api.targets import Target, parse_target
 from kafkasup.shared.config.kinds import parse_ranges
 from kafkasup.shared.errors import Misconfigured, Trouble
@@ -20,12 +21,14 @@ class Partitions(NamedTuple):
 
 def parse_record(text: str) -> tuple[str, int, int]:
     """Its topic, partition and offset. Raises Misconfigured."""
-    if not (match := re.fullmatch(r"([\w.-]+)(?::(\d{1,9}):|\[(\d{1,9})\]@)(\d{1,18})", text.strip())):
+    if not (
+        match := re.fullmatch(r"([\w.-]+)(?::(\d{1,9}):|\[(\d{1,9})\]@)(timer-(?=\d{1,15}$))?(\d{1,18})", text.strip())
+    ):
         raise Misconfigured(
             f"{text!r} does not name a record. Give its topic, partition and offset, "
             "as orders:3:1207 or as orders[3]@1207."
         )
-    return match[1], int(match[2] or match[3]), int(match[4])
+    return match[1], int(match[2] or match[3]), int(match[5]) + timer_ids.FIRST * bool(match[4])
 
 
 def parse_partitions(text: str) -> Partitions:

@@ -33,6 +33,15 @@ def reach(settings: Settings, subscription: Subscription) -> Cluster:
     return cluster
 
 
+def reach_cluster(settings: Settings) -> Cluster:
+    """For a command that needs none of the app's topics. Raises Trouble or Misconfigured."""
+    problems = Problems(log=False)
+    (cluster := Cluster(settings, Subscription(["^$"], settings), problems)).look()
+    if not cluster.has_answered:
+        raise Trouble(" ".join(each.text for each in problems.current()))
+    return cluster
+
+
 def reach_topic(settings: Settings, topic: str, first: Callable[[], None] | None = None) -> Cluster:
     """For a command that is given one topic. `first` runs before the cluster is asked about it."""
     if not is_name(topic):

@@ -11,8 +11,8 @@ from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.errors import Trouble
 from kafkasup.shared.logs import client_log
 from kafkasup.worker.core.origin import PartitionId
+from kafkasup.worker.kafka.headers import headers_of
 from kafkasup.worker.kafka.login import login_config
-from kafkasup.worker.source.sizes import headers_of
 
 FOR_EVER = 2**62
 """As the end of a span: wait for new records."""
@@ -40,7 +40,7 @@ def read(settings: Settings, spans: Mapping[PartitionId, range]) -> Iterator[Any
             which, error = (message.topic(), message.partition()), message.error()
             if error is None:
                 if message.offset() < ends.get(which, 0):
-                    headers_of(message, type(message).headers)  # Mends a header name that is not UTF-8.
+                    headers_of(message)  # Mends a header name that is not UTF-8.
                     yield message
                 is_at_end = message.offset() + 1 >= ends.get(which, 0)
             elif error.code() in (KafkaError._PARTITION_EOF, KafkaError.GROUP_AUTHORIZATION_FAILED):

@@ -8,6 +8,7 @@ from kafkasup.shared.ipc.instructions import Instruction, leave_instruction
 from kafkasup.shared.ipc.pauses import read_pauses
 from kafkasup.shared.ipc.rundir import RunDir
 from kafkasup.shared.logs import printable
+from kafkasup.shared.timer_ids import offset_text
 from kafkasup.supervisor.commands.instruct import have_carried_out
 from kafkasup.supervisor.commands.places import parse_record
 from kafkasup.supervisor.control import ask, ask_for_overview
@@ -26,8 +27,9 @@ def skip(run_dir: RunDir, record: str, reason: str, confirm: Callable[[], bool])
     topic, number, offset = parse_record(record)
     which = topic, number
     label, reason = f"{which[0]}[{which[1]}]", printable(reason)[:_REASON_CHARS]
+    place = f"{label}@{offset_text(offset)}"
     if (owned := _holding(run_dir, which, offset)) is None:
-        print(f"{label}@{offset} was in a handler when its worker last died.")
+        print(f"{place} was in a handler when its worker last died.")
     else:
         print(printable(f"{owned.describe_holder()}."))
     if owned and owned.call:
@@ -52,10 +54,10 @@ def skip(run_dir: RunDir, record: str, reason: str, confirm: Callable[[], bool])
     before, deadline = overview.counts.get("skipped_by_operator", 0), time.monotonic() + _COUNTED_WITHIN_S
     while ask_for_overview(run_dir).counts.get("skipped_by_operator", 0) == before:
         if time.monotonic() > deadline:
-            print(f"{label}@{offset} is finished, perhaps by itself. kafkasup dlq show says whether it has a letter.")
+            print(f"{place} is finished, perhaps by itself. kafkasup dlq show says whether it has a letter.")
             return
         time.sleep(0.1)
-    print(f"Skipped {label}@{offset}. It is in the dead-letter topic, and kafkasup dlq replay can run it again.")
+    print(f"Skipped {place}. It is in the dead-letter topic, and kafkasup dlq replay can run it again.")
 
 
 def _holding(run_dir: RunDir, which: tuple[str, int], offset: int) -> Owned | None:

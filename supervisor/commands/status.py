@@ -13,6 +13,7 @@ from kafkasup.shared.ipc.rundir import RunDir
 from kafkasup.shared.logs import printable
 from kafkasup.supervisor.control import ask_for_overview
 from kafkasup.supervisor.holders import owned_partitions
+from kafkasup.supervisor.states import remarks_on, states_of
 
 _MOST_HOLDERS = 8
 
@@ -55,5 +56,7 @@ def print_status(run_dir: RunDir) -> None:
     owned = sorted(owned_partitions(overview, run_dir).values(), key=lambda each: -each.held_s)
     for each in [each for each in owned if each.is_held_too_long][:_MOST_HOLDERS]:
         say(f"slot {each.worker.slot}: {each.describe_holder()}.", "yellow")
+    for remark in remarks_on(states_of(overview, run_dir)):
+        say(remark.text, "yellow" * remark.is_waiting)
     if (pauses := read_pauses(run_dir, overview.group)).topics:
         say(f"Paused on this host: {pauses}.", "yellow")

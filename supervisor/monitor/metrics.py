@@ -20,10 +20,12 @@ from kafkasup.shared.ipc.board import WorkerState
 from kafkasup.shared.ipc.counts import of_handlers
 from kafkasup.shared.ipc.lags import read_lags
 from kafkasup.shared.ipc.rundir import RunDir
+from kafkasup.shared.ipc.states import StateViews
 from kafkasup.shared.ipc.timings import BOUNDS_S
 from kafkasup.supervisor.holders import owned_partitions
 from kafkasup.supervisor.overview import SILENT_AFTER_S, Overview, read_overview
 from kafkasup.supervisor.policy.restarts import RESTART_CAUSES
+from kafkasup.supervisor.states import behind_s, states_of
 
 _LAG_STALE_AFTER_S = 15
 _OUTCOMES = ("handled", "dropped", "dead_lettered", "skipped")
@@ -44,7 +46,13 @@ class Metrics(Collector):
     def collect(self) -> Iterable[Metric]:
         overview = read_overview(self._run_dir)
         make = _Families(overview.group)
-        return [*self._of_partitions(overview, make), *_of_work(overview, make), *_of_workers(overview, make)]
+        of_states = _of_states(states_of(overview, self._run_dir), make)
+        return [
+            *self._of_partitions(overview, make),
+            *_of_work(overview, make),
+            *_of_workers(overview, make),
+            *of_states,
+        ]
 
     def _of_partitions(self, overview: Overview, make: "_Families") -> Iterator[Metric]:
         lags, labels = read_lags(self._run_dir), ("topic", "partition")
@@ -90,6 +98,7 @@ def _of_work(overview: Overview, make: "_Families") -> Iterator[Metric]:
     yield make.counter("outputs", "Outputs that the broker has confirmed.", {(): counts["outputs"]})
     text = "From a handler's return until the broker had its output."
     yield make.summary("output_wait_seconds", text, counts["outputs"], counts["output_wait_us"] / 1e6)
+    yield make.counter("state_restored_records", "Records that restores have read.", {(): counts["restored"]})
     refusals = {(): counts["output_refusals"]}
     yield make.counter("output_refusals", "Times that a partition went back to a refused output.", refusals)
     histogram = HistogramMetricFamily(
@@ -118,6 +127,23 @@ def _of_workers(overview: Overview, make: "_Families") -> Iterator[Metric]:
         ("resident_memory_bytes", "memory", "Resident memory."),
     ):
         yield make.gauge(name, text, {(each.slot,): getattr(each, field) for each in workers}, "slot")
+
+
+def _of_states(views: StateViews, make: "_Families") -> Iterator[Metric]:
+    labels, shards = ("state", "partition"), {(each.state, each.number): each for each in views.shards}
+    ready = {which: each for which, each in shards.items() if each.restore is None}
+    for name, field, text in (
+        ("state_entries", "entries", "Keys and open windows that have a value or a timer."),
+        ("state_bytes", "bytes", "Their size."),
+        ("state_timed_entries", "timed", "Those that wait for a timer, their window's end or their expiry."),
+    ):
+        yield make.gauge(name, text, {which: getattr(each, field) for which, each in ready.items()}, *labels)
+    behind = {which: behind_s(each) for which, each in ready.items() if each.time is not None}
+    yield make.gauge("state_clock_lag_seconds", "How far a state's clock is behind the wall clock.", behind, *labels)
+    left = {which: max(each.restore[1] - each.restore[0], 0) if each.restore else 0 for which, each in shards.items()}
+    yield make.gauge("state_restore_lag_records", "Offsets that a restore has yet to read.", left, *labels)
+    lags = {(each.topic,): each.lag for each in views.tables if each.lag is not None}
+    yield make.gauge("table_lag_records", "Offsets that this host's copy of a table lacks.", lags, "topic")
 
 
 class _Families:

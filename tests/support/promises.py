@@ -198,3 +198,58 @@ def not_once(outputs, letters):
     counts = Counter((each.record, each.part) for each in outputs) + Counter((each, "letter") for each in letters)
     both = {each.record for each in outputs}.intersection(letters)
     return [own for own, count in counts.items() if count > 1] + sorted(both)
+
+
+class Step(NamedTuple):
+    """One committed call of `tally.py`, for a record or a timer."""
+
+    key: bytes
+    name: str
+    shard: int
+    found: list | None
+    left: list | None
+    time: int
+    sets: int | None = None
+    fired_at: float | None = None
+
+
+def step_of(key, value):
+    return Step(key, **json.loads(value))
+
+
+def inexact_state(records, steps, stored):
+    """Exact state. `records` are those that have to count, `steps` are in their order, and `stored` is by key."""
+    wrong, values, offsets = [], {}, {}
+    for step in steps:
+        if step.found != values.get(step.key):
+            wrong.append(f"{step.name} found {step.found} for {step.key}, and not {values.get(step.key)}")
+        values[step.key] = step.left
+        if step.fired_at is None:
+            place, _, offset = step.name.rpartition(":")
+            if offsets.get((step.key, place), -1) > int(offset):
+                wrong.append(f"{step.name} was applied out of order")
+            offsets[step.key, place] = int(offset)
+    counts = Counter(step.name for step in steps if step.fired_at is None)
+    counts.subtract("{}:{}:{}".format(*record) for record in records)
+    wrong += [f"{name} was applied {more:+} times" for name, more in counts.items() if more]
+    keys = sorted(values.keys() | stored.keys())
+    return wrong + [
+        f"{k} is stored as {stored.get(k)}, not {values.get(k)}" for k in keys if stored.get(k) != values.get(k)
+    ]
+
+
+def fired_early(steps, given_up=(), slack_ms=0):
+    """Never early. Every timer is due by now, and fired once unless it is among those `given_up`, by its record's name.
+
+    `slack_ms` is by how much a worker's clock may be ahead of the broker's.
+    """
+    wrong, latest = [], {}
+    for step in steps:
+        if step.fired_at is None and step.time < latest.get(step.shard, (0, ""))[0] - slack_ms:
+            wrong.append(f"the {latest[step.shard][1]} fired before {step.name}, which was written earlier")
+        elif step.fired_at is not None:
+            latest[step.shard] = max(latest.get(step.shard, (0, "")), (step.time, step.name))
+            wrong += [f"the {step.name} fired ahead of the wall clock"] * (step.fired_at < step.time - slack_ms)
+    counts = Counter((step.name.removeprefix("timer of "), step.time) for step in steps if step.fired_at is not None)
+    counts.subtract((step.name, step.sets) for step in steps if step.sets is not None and step.name not in given_up)
+    return wrong + [f"the timer of {name} fired {more:+} times" for (name, _), more in counts.items() if more]

@@ -7,8 +7,8 @@ import pytest
 from confluent_kafka import KafkaError, KafkaException
 
 from kafkasup.supervisor.commands.dlq_retention import advise_on_letters, advise_on_marks
+from kafkasup.worker.kafka import own_topics
 from kafkasup.worker.kafka.cluster import Topic
-from kafkasup.worker.sink import dead_letter_topics
 
 DAY_MS = 86_400_000
 
@@ -54,21 +54,21 @@ def at_most(days):
 )
 def test_dead_letters_get_the_longest_retention_that_is_allowed(allows, source_days, retention):
     cluster = Strict(allows, source_days)
-    assert dead_letter_topics.create_dead_letter_topic(cluster, "orders-dlt", "orders") == ""
+    assert own_topics.create_dead_letter_topic(cluster, "orders-dlt", "orders") == ""
     assert cluster.made == {"cleanup.policy": "delete", **retention}
 
 
 def test_marks_that_may_not_be_compacted_last_as_long_as_the_letters():
     of_letters, of_marks = Strict(at_most(100)), Strict(at_most(100))
-    assert dead_letter_topics.create_for_letters(of_letters, "orders-dlt", "orders", dry_run=True).expires
-    dead_letter_topics.create_for_marks(of_marks, "orders-dlt-replays", "orders")
+    assert own_topics.create_for_letters(of_letters, "orders-dlt", "orders", dry_run=True).expires
+    own_topics.create_for_marks(of_marks, "orders-dlt-replays", "orders")
     assert of_marks.made == of_letters.made
     assert not list(advise_on_marks("orders-dlt-replays", of_marks.made, of_letters.made))
 
 
 def test_a_login_that_may_not_create_is_asked_once():
     cluster = Strict(lambda config: False, refusal=KafkaError.TOPIC_AUTHORIZATION_FAILED)
-    assert dead_letter_topics.create_dead_letter_topic(cluster, "orders-dlt", "orders") == "Not here"
+    assert own_topics.create_dead_letter_topic(cluster, "orders-dlt", "orders") == "Not here"
     assert cluster.tried == 1
 
 

@@ -38,6 +38,16 @@ class Postponed(Exception):
     """Ends an attempt that had to wait for its outputs, and got no answer. The record is not charged with that."""
 
 
+class TimerIsDue(Exception):
+    """Ends an attempt before it has begun. Its argument is the time of the timer that comes first."""
+
+
+class UnreadableState(Exception):
+    """The record waits, for as long as it takes. To go on without its state would give wrong results."""
+
+    __module__ = "kafkasup"
+
+
 def failure_of(error: BaseException, fault: Fault = Fault.UNKNOWN) -> Failure:
     """It never raises, though the error is of the user's class, whose attributes may be missing or raise anything."""
     failure = Failure(_qualified(type(error)), "", name=type(error).__name__, fault=fault)
@@ -51,7 +61,7 @@ def failure_of(error: BaseException, fault: Fault = Fault.UNKNOWN) -> Failure:
             wait_s = max((each for each in waits if each is not None), default=None)
             return replace(failure, fault=Fault.NOBODY, wait_s=wait_s)
         # Records that need neither go on succeeding, which says nothing against this one.
-        if any(isinstance(each, RegistryError | Unwritable) for each in with_causes(error)):
+        if any(isinstance(each, RegistryError | Unwritable | UnreadableState) for each in with_causes(error)):
             return replace(failure, fault=Fault.SERVICE, is_certain=True)
     return failure
 

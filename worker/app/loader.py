@@ -7,15 +7,16 @@ import os
 import pkgutil
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from kafkasup.shared.api.app import App
 from kafkasup.shared.api.codec import Codec
 from kafkasup.shared.api.context import Context
 from kafkasup.shared.api.functions import Handler, Step
 from kafkasup.shared.api.middleware import Middleware
+from kafkasup.shared.config.producer_settings import check_producer_settings
 from kafkasup.shared.config.settings import Settings
-from kafkasup.shared.config.sources import refuse_late_settings
+from kafkasup.shared.config.sources import EXACTLY_ONCE_INTERVAL_S, refuse_late_settings
 from kafkasup.shared.errors import Misconfigured, nearest
 from kafkasup.shared.launch import IS_IMPORTING_APP
 from kafkasup.worker.app.deadlines import deadline
@@ -32,6 +33,15 @@ class Program:
     onlooker: Callable[[Step, Handler, Context], Step] | None = None
     """It stands around all else, even interceptors."""
 
+    def needs(self, settings: Settings) -> Settings:
+        """What its states make of the settings. Raises Misconfigured."""
+        if not self.routes.layouts:
+            return settings
+        interval_s = settings.commit_interval if "commit_interval" in settings.named else EXACTLY_ONCE_INTERVAL_S
+        is_exact = settings.exactly_once or settings.keeps_changelogs
+        check_producer_settings(settings := replace(settings, exactly_once=is_exact, commit_interval=interval_s))
+        return settings
+
     def close_stores(self) -> None:
         """The calling thread's connections."""
         for handler in self.handlers:
@@ -46,7 +56,9 @@ def load_program(settings: Settings) -> Program:
     program = program_of(import_app(settings), settings)
     timeouts = [handler.own_settings.get("handler_timeout", settings.handler_timeout) for handler in program.handlers]
     Codec._longest_wait_s = min(each or math.inf for each in timeouts) / 2
-    for codec in (Codec._first_made, *(each.codec for handler in program.handlers for each in handler.decoders)):
+    decoders = [each for handler in program.handlers for each in handler.decoders]
+    decoders += filter(None, (table._decoder for table in program.app._tables))
+    for codec in (Codec._first_made, *(each.codec for each in decoders)):
         if codec is not None:
             codec._check()
     return program
@@ -55,7 +67,7 @@ def load_program(settings: Settings) -> Program:
 def program_of(app: App, settings: Settings) -> Program:
     if not app._handlers:
         raise Misconfigured(f'app {settings.app} has no handler. Add one with @app.handler("topic").')
-    routes = Routes(app._handlers, settings)
+    routes = Routes(app._handlers, settings, app._on_due)
     return Program(app, routes.handlers, routes)
 
 

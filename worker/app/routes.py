@@ -1,26 +1,37 @@
 """Which topics a worker reads, and which handlers get each. Pure."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from kafkasup.shared.api.functions import Handler
+from kafkasup.shared.api.functions import Handler, UserFunction
+from kafkasup.shared.api.state import State
 from kafkasup.shared.api.store import Store
 from kafkasup.shared.config.settings import Settings, TopicSet
 from kafkasup.shared.config.topic_names import EXPECTED, check_topic, is_pattern, matches
 from kafkasup.shared.errors import Misconfigured, nearest
 from kafkasup.worker.app.choice import NO_HANDLER, check_rivals, check_stores, chooser
+from kafkasup.worker.app.forwarded import source_of
+from kafkasup.worker.app.layouts import CHANGELOG, REPARTITION, Layout, lay_out, own_topic
 
 
 class Subscription:
     """Topic names and patterns."""
 
-    def __init__(self, terms: Iterable[str], settings: Settings) -> None:
+    def __init__(self, terms: Iterable[str], settings: Settings, states: Iterable[State] = ()) -> None:
         self.terms = sorted(set(terms))
         self.names = [each for each in self.terms if not is_pattern(each)]
         self.patterns = [each for each in self.terms if is_pattern(each)]
         letters = re.escape(settings.dead_letter_topic).replace(re.escape("{topic}"), ".+")
-        self._never_matched = re.compile(rf"_.*|{letters}(-replays)?")
+        # Also those of `dev` and of a backfill, whose groups' names begin with this one's.
+        own = [
+            re.escape(own_topic(settings.live_group, "\0", kind)).replace("\0", rf"(.+-)?{re.escape(each.name)}")
+            for each in states
+            for kind in (CHANGELOG, REPARTITION)
+        ]
+        self._never_matched = re.compile("|".join([rf"_.*|{letters}(-replays)?", *own]))
+        self.internal: list[str] = []
+        """The repartition topics among `names`."""
 
     def covers(self, topic: str) -> bool:
         return self._is_among(self.terms, topic)
@@ -36,11 +47,15 @@ class Routes(Subscription):
     for more headers beats one that asks for fewer, and then an earlier one a later.
     """
 
-    def __init__(self, handlers: list[Handler], settings: Settings) -> None:
+    def __init__(self, handlers: list[Handler], settings: Settings, on_due: Mapping[State, UserFunction] = {}) -> None:
         """Raises Misconfigured."""
-        super().__init__((), settings)
+        handlers, inner, layouts = lay_out(handlers, dict(on_due), settings)
+        super().__init__((), settings, states := [each.state for each in layouts])
         self._settings = settings
-        self.handlers = [*handlers, NO_HANDLER] if any(each.header for each in handlers) else handlers
+        self.layouts = {each.topic: each for each in layouts}
+        """By the topic whose partitions have the state's keys."""
+        has_rest = any(each.header for each in handlers) or any(each.inputs for each in layouts)
+        self.handlers = [*handlers, *inner, *[NO_HANDLER] * has_rest]
         self._by_term: dict[str, list[int]] = {}
         for route, handler in enumerate(handlers):
             for term in dict.fromkeys(handler.topics or ("",)):
@@ -64,7 +79,11 @@ class Routes(Subscription):
             raise Misconfigured(f"Handler {name} has no topic. Pass --topic, or name one in @app.handler().")
         terms = [*self._by_term, *settings.topics]
         names = [term for term in terms if not is_pattern(term)]
-        super().__init__([*filter(self.covers, names), *filter(is_pattern, self._only or terms)], settings)
+        terms_here = [*filter(self.covers, names), *filter(is_pattern, self._only or terms)]
+        super().__init__(terms_here, settings, states)
+        internal = [each.topic for each in layouts if each.inputs and not each.routes.keys().isdisjoint(self.in_use())]
+        super().__init__([*terms_here, *internal], settings, states)
+        self.internal = internal
         if not self.terms and settings.own_set is not None:
             raise Misconfigured(f"No topic is left for set {settings.own_set.name}. Remove it, or name its topics.")
         if settings.sets:
@@ -91,7 +110,21 @@ class Routes(Subscription):
         return self.chooser_of(message.topic())(message)
 
     def chooser_of(self, topic: str) -> Callable[[Any], int]:
+        if (layout := self.layouts.get(topic)) is not None and layout.inputs:
+            return self._chooser_of_forwarded(layout)
         return chooser({route: self.handlers[route] for route in self[topic]})
+
+    def branches_of(self, topic: str) -> list[int]:
+        """Its routes, and that of its state's timers."""
+        timer_route = self.layouts[topic].timer_route if topic in self.layouts else None
+        return self[topic] + ([] if timer_route is None else [timer_route])
+
+    def layout_of(self, state: State) -> Layout:
+        return next(each for each in self.layouts.values() if each.state is state)
+
+    def leads_to(self, layout: Layout, topic: str) -> bool:
+        """Whether a handler of that state gets records of that topic of the app's."""
+        return not layout.routes.keys().isdisjoint(self._routes_of(topic))
 
     def has_pattern(self, route: int) -> bool:
         return any(map(is_pattern, self._terms_of(route)))
@@ -114,7 +147,7 @@ class Routes(Subscription):
 
     def in_use(self) -> list[int]:
         """The routes that may get records in this worker."""
-        routes = {route for name in self.names for route in self[name]}
+        routes = {route for name in self.names for route in self.branches_of(name)}
         if self.patterns:
             foreign = {term for each in self._settings.sets if each != self._settings.own_set for term in each.topics}
             of_patterns = {term: own for term, own in self._by_term.items() if is_pattern(term)}
@@ -144,7 +177,22 @@ class Routes(Subscription):
         routes.sort(key=lambda each: -len(handlers[each].header))
         check_stores(topic, [handlers[each] for each in routes])
 
+    def _chooser_of_forwarded(self, layout: Layout) -> Callable[[Any], int]:
+        """By the record's own topic and headers. The app may have changed since it was forwarded."""
+        choosers: dict[str, Callable[[Any], int]] = {}
+
+        def choose(message: Any) -> int:
+            source = source_of(message)
+            if source is not None and source.topic not in choosers and self.leads_to(layout, source.topic):
+                choosers[source.topic] = self.chooser_of(source.topic)
+            first = choosers[source.topic](message) if source is not None and source.topic in choosers else -1
+            return layout.routes.get(first, len(self.handlers) - 1)
+
+        return choose
+
     def _routes_of(self, topic: str) -> list[int]:
+        if (layout := self.layouts.get(topic)) is not None and layout.inputs:
+            return [*layout.routes.values(), len(self.handlers) - 1]
         asked = [*self._by_term.get(topic, ())]
         asked += [route for term, own in self._by_term.items() if self._is_among([term], topic) for route in own]
         asked += self._for_others if self._is_among(self._settings.topics, topic) else []

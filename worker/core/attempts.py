@@ -75,5 +75,9 @@ class AttemptsTable:
 
     def forget_finished(self, progress: Progress) -> None:
         for offset in list(filter(progress.is_finished, self._rows)):
+            self.forget(offset)
+
+    def forget(self, offset: int) -> None:
+        if offset in self._rows:
             self._free.append(row := self._rows.pop(offset)[0])
             self._words[row] = 0

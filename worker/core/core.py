@@ -23,7 +23,7 @@ from kafkasup.worker.core.branch import Branch
 from kafkasup.worker.core.events import GivenUp
 from kafkasup.worker.core.handler_state import BORROWER, HandlerState
 from kafkasup.worker.core.history import History
-from kafkasup.worker.core.jobs import Job
+from kafkasup.worker.core.jobs import Effects, Job
 from kafkasup.worker.core.lending import Account, Lending
 from kafkasup.worker.core.metadata import Commit
 from kafkasup.worker.core.partition import ACTIVE, CLOSED, Checkpoint, Partition, Start
@@ -67,6 +67,18 @@ class Core:
         partition.admit(jobs, position, now)
         partition.set_full(is_full)
         self._scheduler.admitted(partition)
+
+    def note_end(self, partition: Partition, end: int, time: int) -> None:
+        partition.note_end(end, time)
+
+    def admit_timers(self, partition: Partition, timers: list[Job]) -> None:
+        """It may have gone since they were found."""
+        if partition.state is ACTIVE:
+            partition.admit_timers(timers)
+            self._scheduler.offer(partition)
+
+    def forget_timers(self, partition: Partition) -> None:
+        partition.forget_timers()
 
     def set_epoch(self, partition: Partition, epoch: int) -> None:
         partition.set_epoch(epoch)
@@ -165,10 +177,16 @@ class Core:
         self._follow(partition)
         self._follow_outbox(partition)
 
-    def acknowledged(self, given_up: GivenUp, now: float, letter: Output | None = None) -> None:
-        """The broker has its dead letter, or none is wanted, or it is the `letter` to go with a transaction."""
+    def rewind(self, partition: Partition) -> None:
+        if partition.token in self._partitions:
+            partition.rewind()
+            self._follow(partition)
+            self._follow_outbox(partition)
+
+    def acknowledged(self, given_up: GivenUp, now: float, effects: Effects | None = None) -> None:
+        """See `Partition.acknowledged`."""
         partition = self._partitions[given_up.origin.token]
-        partition.acknowledged(given_up.job, letter, now)
+        partition.acknowledged(given_up.job, effects or [], now)
         self._sending.added(partition, given_up.job.route)
         self._scheduler.offer(partition)
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from kafkasup.shared.timer_ids import offset_text
 from kafkasup.worker.core.failure import Failure
 from kafkasup.worker.core.history import History
 from kafkasup.worker.core.jobs import Job
@@ -54,4 +55,4 @@ class OutputsWait:
 
 
 def place_of(origin: Origin, job: Job) -> str:
-    return f"{origin}@{job.offset}"
+    return f"{origin}@{offset_text(job.offset)}"

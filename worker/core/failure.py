@@ -2,6 +2,7 @@
 
 import enum
 from dataclasses import dataclass
+from typing import NamedTuple
 
 SKIPPED = "kafkasup.Skipped"
 """The kind of failure of a record that an operator skipped. It gets a dead letter, whatever on_failure says."""
@@ -47,5 +48,11 @@ class Interruption(enum.Enum):
     """It had to wait for its outputs, and got no answer."""
 
 
-Outcome = Failure | Interruption | None
+class TimerFirst(NamedTuple):
+    """The handler was not called, because the record's key has a timer that is due before it."""
+
+    due: int
+
+
+Outcome = Failure | Interruption | TimerFirst | None
 """None is a success."""

@@ -37,7 +37,8 @@ class HandlerState:
         self.handled = 0
         self.is_worth_lending = False
         self._outside = outside
-        is_one_at_a_time = rules.batch_size is not None or policy.partition_gap_s or outside.take_rate
+        has_limit = rules.is_limited and (policy.partition_gap_s or outside.take_rate)
+        is_one_at_a_time = rules.batch_size is not None or has_limit
         self._longest_run = 1 if is_one_at_a_time else rules.longest_run
         self._took_s, self._handled_before = 0.0, 0
         self._is_cause_known = False
@@ -59,7 +60,8 @@ class HandlerState:
 
     def weigh_lending(self) -> None:
         """By the records since the last call."""
-        self.is_worth_lending = self._took_s >= (self.handled - self._handled_before) * LEAST_LENT_S
+        is_slow = self._took_s >= (self.handled - self._handled_before) * LEAST_LENT_S
+        self.is_worth_lending = is_slow and not self.rules.is_for_timers
         self._took_s, self._handled_before = 0.0, self.handled
 
     def succeeded(self, count: int, record: Hashable, thread: int, began: float, now: float) -> None:

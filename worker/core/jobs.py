@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from kafkasup.shared.api.outputs import Output
+from kafkasup.worker.core.changes import Change
 from kafkasup.worker.core.history import History
 
 if TYPE_CHECKING:  # Cython looks for this import too.
@@ -18,7 +19,7 @@ ONE_LANE = -1
 _PIECES = 8
 """For a batch that was running at a death. Each round of the search costs a process, so halves would be too slow."""
 
-Effects = list[Output]
+Effects = list[Output | Change]
 """All that one successful attempt has produced. It finishes and commits together with its record."""
 
 
@@ -28,14 +29,19 @@ Effects = list[Output]
 class Job:
     """One call of a handler that has yet to finish. A further attempt is a new Job."""
 
-    __slots__ = "attempt", "batch", "cell", "effects", "history", "lane", "message", "offset", "route", "size", "value"
+    __slots__ = (
+        *("attempt", "batch", "cell", "effects", "history", "lane", "message", "offset", "route", "size", "time"),
+        "value",
+    )
 
     def fill(self, message: Any, value: bytes | None, offset: int, lane: Hashable, size: int) -> "Job":
         """In place of `__init__`, which compiled code cannot call with C numbers. The `lane` is a key or an offset."""
         self.message, self.value, self.offset, self.lane, self.size = message, value, offset, lane, size
         self.attempt, self.route = 1, 0
+        self.time = 0
+        """See `Timeline`."""
         self.cell = 0
-        """In the ledger. A batch has none, since batches finish in offset order."""
+        """In the ledger. A timer has none. Nor has a batch, since batches finish in offset order."""
         self.history: History | None = None
         """A job that has one always runs by itself."""
         self.batch: list[Any] | None = None
@@ -55,6 +61,10 @@ class Job:
         self.cell = cell
         return self
 
+    def at(self, time: int) -> "Job":
+        self.time = time
+        return self
+
     def assign(self, route: int, lane: Hashable, history: History | None) -> "Job":
         self.route, self.lane, self.history = route, lane, history
         return self
@@ -70,7 +80,7 @@ class Job:
             self.message = self.value = None
 
     def copy(self, attempt: int, history: History | None) -> "Job":
-        job = Job().fill(self.message, self.value, self.offset, self.lane, self.size).enter(self.cell)
+        job = Job().fill(self.message, self.value, self.offset, self.lane, self.size).enter(self.cell).at(self.time)
         return job.assign(self.route, self.lane, history).stand_for(self.batch, attempt)
 
     def again(self) -> "Job":
@@ -90,11 +100,11 @@ def bytes_of(jobs: list[Job]) -> int:
 
 
 def effects_of(jobs: list[Job]) -> Effects:
-    outputs = []
+    effects = []
     for job in jobs:
         if job.effects is not None:
-            outputs += job.effects
-    return outputs
+            effects += job.effects
+    return effects
 
 
 def messages_of(jobs: list[Job]) -> list[Any]:

@@ -39,11 +39,10 @@ class Cells:
         return len(self._words)
 
     def finish(self, job: Job) -> None:
-        if job.batch is None:
-            cell = job.cell
-            self._words[cell] = 0
-        else:
+        if job.batch is not None:
             self._words[_BATCHES] = job.last_offset + 1
+        elif cell := job.cell:
+            self._words[cell] = 0
 
     def is_finished(self, job: Job) -> bool:
         if job.batch is not None:

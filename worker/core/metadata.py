@@ -9,7 +9,7 @@ import base64
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from random import Random
 
 from kafkasup.worker.core.attempts import Attempts, attempts_of
@@ -22,7 +22,7 @@ _HEAD = struct.Struct(">Iqq")  # checksum, token, topic id
 GROUP_BITS = 4
 HOLES_BYTES = 2600
 """What the holes may take. With the rest, in base64, that stays within the broker's 4,095 characters."""
-_SUSPECTS_BYTES = 420
+_SUSPECTS_BYTES = 410
 _ALL_BYTES = 3066
 _WITH_ATTEMPTS, _LATEST = 2, 3
 """Each version is the one before it with more at its end, which an earlier release passes over."""
@@ -44,6 +44,10 @@ class Commit:
     """The partition's leader epoch. It has a field of its own in Kafka's commits, and is no part of the text."""
     first_count: int = 0
     """How many partitions the topic had when the group began to read it, or 0 if that is not noted."""
+    mark: int = 0
+    """Names the state whose changes were committed with it, or says that it feeds one. See `Layout.mark`."""
+    time: int = field(default=0, compare=False)
+    """See `Timeline`. It only goes along: that the clock has moved is no reason to commit."""
 
 
 def new_token(random: Random) -> int:
@@ -71,7 +75,7 @@ def fitted(commit: Commit) -> Commit:
     bare = replace(commit, suspects=tuple(sorted(suspects)), attempts=())
     waiting = [each for each in commit.attempts if not progress.is_finished(each.offset)]
     waiting.sort(key=lambda each: (-each.next_at_ms, each.offset))
-    attempts, room = [], _ALL_BYTES - len(_body(bare)) - 21  # For the checksum, and what stands before the rows.
+    attempts, room = [], _ALL_BYTES - len(_body(bare)) - 23  # For the checksum, and what stands before the rows.
     for each in waiting:
         if (room := room - len(_row(each, progress.commit_point, waiting[0].next_at_ms) + _excuses(each))) < 0:
             break
@@ -96,11 +100,12 @@ def _body(commit: Commit) -> bytes:
         body += _varint(group - last) + bits.to_bytes(2)
         last = group
     body += _varint(len(commit.suspects)) + b"".join(_encoded(suspect, offset) for suspect in commit.suspects)
-    if commit.attempts or commit.first_count:
+    if commit.attempts or commit.first_count or commit.mark:
         latest_ms = max((each.next_at_ms for each in commit.attempts), default=0)
         body += _varint(_LATEST) + _varint(latest_ms) + _varint(len(commit.attempts))
         body += b"".join(_row(each, offset, latest_ms) for each in commit.attempts)
         body += _varint(commit.first_count) + b"".join(map(_excuses, commit.attempts))
+        body += _varint(commit.mark) + _varint(commit.time)
     return bytes(body)
 
 
@@ -125,7 +130,7 @@ def decode(offset: int, text: str) -> Commit | None:
             Suspect(offset + _read_varint(rest), *[_read_varint(rest) for _ in Suspect._fields[1:]])
             for _ in range(_read_varint(rest))
         ]
-        attempts, first_count = [], 0
+        attempts, first_count, mark, time = [], 0, 0, 0
         if (version := next(rest, 1)) >= _WITH_ATTEMPTS:
             latest_ms = _read_varint(rest)
             for _ in range(_read_varint(rest)):
@@ -134,10 +139,11 @@ def decode(offset: int, text: str) -> Commit | None:
         if version >= _LATEST:
             first_count = _read_varint(rest)
             attempts = [each._replace(excused=_read_varint(rest), alone_s=_read_varint(rest)) for each in attempts]
+            mark, time = _read_varint(rest), _read_varint(rest)
     except (ValueError, struct.error, StopIteration):
         return None
     progress = Progress(frontier, tuple(holes))
-    return Commit(token, topic_id, progress, tuple(suspects), tuple(attempts), first_count=first_count)
+    return Commit(token, topic_id, progress, tuple(suspects), tuple(attempts), None, first_count, mark, time)
 
 
 def group_bytes(distance: int) -> int:

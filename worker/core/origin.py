@@ -16,6 +16,8 @@ class Origin(NamedTuple):
     token: int
     assignment: Any = None
     """For a handler that has a store."""
+    shard: Any = None
+    """For a handler that has a state: the values of this partition's keys."""
 
     def __str__(self) -> str:
         return label(self.partition)

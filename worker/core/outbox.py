@@ -7,11 +7,12 @@ in which they returned, and a job that sent nothing waits too if its lane may ha
 import math
 from collections import deque
 from collections.abc import Iterator, Sequence, Set
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 from kafkasup.shared.api.outputs import Output
+from kafkasup.worker.core.changes import Change
 from kafkasup.worker.core.jobs import Job, effects_of
 
 _OBJECT_BYTES = 300
@@ -23,9 +24,12 @@ class Returned(msgspec.Struct, frozen=True, eq=False, gc=False):
 
     jobs: list[Job]
     outputs: list[Output]
+    changes: list[Change]
     size: int
     """What those take in memory."""
     since: float
+    time: int
+    """Their partition's clock, once they had been handled."""
 
     @property
     def records(self) -> int:
@@ -45,7 +49,8 @@ class Unsent(NamedTuple):
 
 
 class Outbox:
-    def __init__(self) -> None:
+    def __init__(self, *, has_state: bool = False) -> None:
+        self._has_state = has_state
         self.entries: deque[Returned] = deque()
         self.records = self.bytes = self.outputs = 0
         self._is_sealed = False
@@ -62,16 +67,22 @@ class Outbox:
         """Whether a job that starts now must not finish by itself, though it sends nothing."""
         return self._has_dropped or bool(self.entries)
 
-    def keeps(self, jobs: list[Job], now: float) -> bool:
+    def is_all(self, returned: Sequence[Returned]) -> bool:
+        """Whether every job that has returned is among its `oldest`, or is finished."""
+        return len(returned) == len(self.entries) and not self._has_dropped
+
+    def keeps(self, jobs: list[Job], now: float, time: int = 0) -> bool:
         """For jobs that have succeeded. If not, they are finished."""
-        outputs = effects_of(jobs)
+        outputs: list[Any] = effects_of(jobs)
         if not (outputs or self.holds_lanes_back):
             return False
         if self._is_sealed:
             self._has_dropped = True
         else:
             size = 2 * sum([output.size for output in outputs]) + _OBJECT_BYTES * len(outputs)
-            self.entries.append(self._counted(Returned(jobs, outputs, size, now), 1))
+            changes = [each for each in outputs if type(each) is Change] if self._has_state else []
+            outputs = [each for each in outputs if type(each) is not Change] if changes else outputs
+            self.entries.append(self._counted(Returned(jobs, outputs, changes, size, now, time), 1))
         return True
 
     def oldest(self, room_bytes: float) -> tuple[Returned, ...]:
@@ -85,12 +96,12 @@ class Outbox:
         return tuple(chosen)
 
     def take_delivered(self, written: Sequence[Returned]) -> Iterator[Returned]:
-        """Those of them that have not been dropped meanwhile, and any with no outputs that waited behind them."""
+        """Those of them that have not been dropped meanwhile, and any with no effects that waited behind them."""
         entries = self.entries
         for entry in written:
             if entries and entries[0] is entry:
                 yield self._counted(entries.popleft(), -1)
-        while entries and not entries[0].outputs:
+        while entries and not (entries[0].outputs or entries[0].changes):
             yield self._counted(entries.popleft(), -1)
 
     def refuse(self, refused: Set[Output]) -> list[Job]:

@@ -7,7 +7,7 @@ It is a state machine, and each of its calls leaves it valid. A record is in jus
                  `- waits -'
 
 Two rules hold throughout. The ledger never calls a record finished before its effects are safe. And a lane is free only
-once its record cannot finish behind the next.
+once its record cannot finish behind the next. A timer's job joins the lanes at once, and then goes the same way.
 """
 
 import enum
@@ -17,13 +17,14 @@ from typing import NamedTuple
 
 from kafkasup.shared.api.outputs import Output
 from kafkasup.shared.backoff import backoff
+from kafkasup.shared.timer_ids import is_timer
 from kafkasup.worker.core.attempts import AttemptsTable
 from kafkasup.worker.core.branch import Branch
 from kafkasup.worker.core.events import LetterCommitted
-from kafkasup.worker.core.failure import Failure, Fault, Interruption
+from kafkasup.worker.core.failure import Failure, Fault, Interruption, TimerFirst
 from kafkasup.worker.core.handler_state import BORROWER
 from kafkasup.worker.core.history import History
-from kafkasup.worker.core.jobs import Job, bytes_of
+from kafkasup.worker.core.jobs import Effects, Job, bytes_of
 from kafkasup.worker.core.ledger import Ledger
 from kafkasup.worker.core.metadata import Commit, fitted
 from kafkasup.worker.core.origin import Origin
@@ -33,6 +34,7 @@ from kafkasup.worker.core.progress import Progress
 from kafkasup.worker.core.runs import Run
 from kafkasup.worker.core.snapshot import Cap, KeySample, PartitionSnapshot
 from kafkasup.worker.core.sorter import LOOK_AHEAD, Choose, Sorter
+from kafkasup.worker.core.timeline import Timeline
 from kafkasup.worker.core.totals import ConsumerTotals
 from kafkasup.worker.core.triage import Triage
 
@@ -51,7 +53,7 @@ class State(enum.Enum):
     FENCED = enum.auto()
     """Its store has another owner's token."""
     REFUSED = enum.auto()
-    """The broker has refused an output. It takes a new claim to go back to that record."""
+    """An effect cannot be written. It takes a new claim to go back to its record."""
     CLOSED = enum.auto()
     """What was queued is dropped, and what runs may still finish."""
 
@@ -73,8 +75,10 @@ class Start(NamedTuple):
     topic_id: int = 0
     epoch: int | None = None
     first_count: int = 0
-    """See `Commit`."""
+    mark: int = 0
+    """See `Commit` for these two."""
     histories: Mapping[int, History] = {}
+    timeline: Timeline | None = None
 
 
 class Checkpoint(NamedTuple):
@@ -110,8 +114,11 @@ class Partition:
         self.running = 0
         """Jobs that an executor has, or whose dead letter is on its way."""
         self._first_count, self._branches, self._policy, self._tell = start.first_count, branches, policy, outside.tell
-        self._bytes = 0
-        self._ledger, self._outbox, self._keys = start.ledger, Outbox(), KeySample(outside)
+        self._bytes, self._mark, self._to_wall = 0, start.mark, outside.to_wall
+        self.timeline = start.timeline
+        self._delivered_time = self.time
+        self._ledger, self._keys = start.ledger, KeySample(outside)
+        self._outbox = Outbox(has_state=start.origin.shard is not None)
         handlers = {route: each.handler for route, each in branches.items()}
         self._triage = Triage(start.origin, handlers, start.histories, start.attempts, outside)
         self._sorter = Sorter(branches, start.choose, self._ledger, self._triage.histories)
@@ -130,6 +137,11 @@ class Partition:
     @property
     def bytes(self) -> int:
         return self._bytes + self._outbox.bytes
+
+    @property
+    def time(self) -> int:
+        """See `Timeline`."""
+        return 0 if self.timeline is None else self.timeline.time
 
     @property
     def backlog(self) -> int:
@@ -211,6 +223,9 @@ class Partition:
         """Of records that had an output among some that the broker refused."""
         return [offset for offset, history in self._triage.histories.items() if history.sends_alone]
 
+    def has_history(self, offset: int) -> bool:
+        return offset in self._triage.histories
+
     def is_slowed(self, branch: Branch) -> bool:
         return branch.handler.breaker.is_slowed and self._triage.skipping is None
 
@@ -225,7 +240,8 @@ class Partition:
         else:
             progress = self._ledger.progress(frontier, jobs)
         known = self._triage.suspects(), self._triage.attempts.all()
-        commit = Commit(self.token, self.topic_id, progress, *known, self.epoch, self._first_count)
+        time = self.time if self._outbox.is_all(returned) else returned[-1].time if returned else self._delivered_time
+        commit = Commit(self.token, self.topic_id, progress, *known, self.epoch, self._first_count, self._mark, time)
         return Checkpoint(fitted(commit), returned)
 
     def writable(self, now: float) -> tuple[Returned, ...] | None:
@@ -294,6 +310,13 @@ class Partition:
         self._count_outbox(records, size)
         self._enter(State.REFUSED)
 
+    def rewind(self) -> None:
+        """Its state can no longer be trusted, or kept. Nothing that has returned is written."""
+        records, size = self._outbox.records, self._outbox.bytes
+        self._outbox.drop()
+        self._count_outbox(records, size)
+        self._enter(State.REFUSED)
+
     def skip_failing(self, errors: list[str] | None, now: float) -> bool:
         """Dead-letter all that fails, or with None stop that. Returns False once records succeed again."""
         self._triage.skip_failing(errors, now)
@@ -310,12 +333,27 @@ class Partition:
         self._pass_gap()
         self.position = max(self.position, position)
         self.totals.note_change(self.token)
+        if self.timeline is not None:
+            self.timeline.admit(jobs, self.position, int(self._to_wall(now) * 1000))
         if jobs:
-            count, size = len(jobs), bytes_of(jobs)
             self._keys.add(jobs)
             self._sorter.add(jobs, now)
-            self.records, self._bytes = self.records + count, self._bytes + size
-            self.totals.add(count, size)
+            self._count_in(jobs)
+
+    def note_end(self, end: int, time: int) -> None:
+        """See `Timeline.note_end`. The clock stands still unless it is active."""
+        if self.timeline is not None and self.state is ACTIVE:
+            self.timeline.note_end(end, time, self.position)
+
+    def admit_timers(self, timers: list[Job]) -> None:
+        """They are due. Any that is firing already is left out."""
+        if (timeline := self.timeline) is not None and self.state is ACTIVE:
+            self._sorter.lanes.add(self._firing(timeline, [job for job in timers if job.offset not in timeline.firing]))
+
+    def forget_timers(self) -> None:
+        """No timer is left that an earlier owner may have tried."""
+        if self.timeline is not None and not self.timeline.firing:
+            self._triage.forget_timers()
 
     def set_full(self, is_full: bool) -> None:
         self._sorter.set_full(is_full)
@@ -375,18 +413,27 @@ class Partition:
     def settle(self, run: Run, done: list[Job], kept: Job | None, unstarted: list[Job], now: float) -> None:
         """Jobs of a run, in its order. Those that are `done` have succeeded, and `kept` still counts as running."""
         self.running -= len(done) + len(unstarted)
+        if self.timeline is not None:
+            self.timeline.handled(done)
         if done and not (run.is_behind_effects and self._keep_in_outbox(done, now)):
             self._finish(done)
         if self.state is not CLOSED:
             self._sorter.lanes.free(done, kept, unstarted)
+        if self.timeline is not None:
+            self._fire_awaited(self.timeline)
 
     def succeeded(self, count: int) -> None:
         if self._triage.skipping is not None:
             self._triage.skipping.succeeded(count)
 
-    def fail(self, job: Job, outcome: Failure | Interruption, thread: int, now: float) -> Waits | None:
+    def fail(self, job: Job, outcome: Failure | Interruption | TimerFirst, thread: int, now: float) -> Waits | None:
         """For a job that was kept. None if there is nothing to wait for."""
         self.running -= 1
+        if isinstance(outcome, TimerFirst):
+            assert self.timeline is not None
+            self.timeline.wait(job, outcome.due)
+            self._fire_awaited(self.timeline)
+            return None
         if isinstance(outcome, Interruption):
             if outcome is Interruption.FENCED:
                 self._enter(State.FENCED)
@@ -431,16 +478,20 @@ class Partition:
 
     # From the sink.
 
-    def acknowledged(self, job: Job, letter: Output | None, now: float) -> None:
-        """For a job that was given up. The broker has its dead letter, or none is wanted, or it goes with a commit."""
+    def acknowledged(self, job: Job, effects: Effects, now: float) -> None:
+        """For a job that was given up. The broker has its dead letter, or none is wanted, or it is among `effects`."""
         self.running -= 1
         if self._triage.skipping is not None:
             self._triage.skipping.wrote(job.offset, now)
-        if letter is not None:
-            job.succeeded([letter])
+        if effects:
+            job.succeeded(effects)
+        if self.timeline is not None:
+            self.timeline.handled([job])
         if not self._keep_in_outbox([job], now):
             self._finish([job])
         self._sorter.lanes.free([job], None, [])
+        if self.timeline is not None:
+            self._fire_awaited(self.timeline)
 
     def letter_failed(self, job: Job, history: History, now: float) -> Waits:
         self.running -= 1
@@ -451,11 +502,32 @@ class Partition:
         records, size = self._outbox.records, self._outbox.bytes
         for entry in self._outbox.take_delivered(written):
             self._finish(entry.jobs)
+            self._delivered_time = entry.time
             if entry.is_dead_letter and (history := entry.jobs[0].history) and history.failure:
                 self._tell(LetterCommitted(self.origin, entry.jobs[0], history.failure))
         self._count_outbox(records, size)
 
     # Its own.
+
+    def _count_in(self, jobs: list[Job]) -> None:
+        count, size = len(jobs), bytes_of(jobs)
+        self.records, self._bytes = self.records + count, self._bytes + size
+        self.totals.add(count, size)
+
+    def _firing(self, timeline: Timeline, timers: list[Job]) -> list[Job]:
+        assert timeline.timers is not None
+        timeline.began(timers)
+        self._count_in(timers)
+        self.totals.note_change(self.token)
+        return [self._sorter.as_timer(job, timeline.timers.route) for job in timers]
+
+    def _fire_awaited(self, timeline: Timeline) -> None:
+        """Each takes over the lane of the record that has waited for it."""
+        for job, due in timeline.take_waiting() if self.state is not CLOSED else ():
+            assert timeline.timers is not None
+            (timer,) = self._firing(timeline, [timeline.timers.job_for(job.message.key(), due)])
+            self._sorter.lanes.put_next(job)
+            self._branches[timer.route].make_ready([timer], is_urgent=True)
 
     def _wait(self, job: Job) -> Waits:
         history = job.history
@@ -471,7 +543,7 @@ class Partition:
 
     def _keep_in_outbox(self, jobs: list[Job], now: float) -> bool:
         records, size = self._outbox.records, self._outbox.bytes
-        is_kept = self._outbox.keeps(jobs, now)
+        is_kept = self._outbox.keeps(jobs, now, self.time)
         self._count_outbox(records, size)
         return is_kept
 
@@ -481,7 +553,9 @@ class Partition:
 
     def _finish(self, jobs: list[Job]) -> None:
         first, count, size = jobs[0], len(jobs), bytes_of(jobs)
-        if first.batch is None:
+        if self.timeline is not None and is_timer(first.offset):
+            self.timeline.ended(jobs)
+        elif first.batch is None:
             self._ledger.finish(jobs)
         else:
             count = len(first.batch)

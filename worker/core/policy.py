@@ -33,6 +33,9 @@ class HandlerRules:
     batch_size: int | None = None
     batch_wait: float = 0.0
     longest_run: int = 1000
+    is_for_timers: bool = False
+    is_limited: bool = True
+    """By the rate limits."""
 
     def is_out_of_attempts(self, made: float) -> bool:
         return self.may_give_up and made >= self.attempts

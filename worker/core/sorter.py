@@ -24,7 +24,7 @@ class Sorter:
     def __init__(
         self, branches: dict[int, Branch], choose: Choose | None, ledger: Ledger, histories: dict[int, History]
     ) -> None:
-        """There is no `choose` if there is one branch."""
+        """There is no `choose` if the first branch gets all records."""
         rules = [each.handler.rules for each in branches.values()]
         self.backlog: deque[Job] = deque()
         """Records that have been fetched, and wait for their turn to be let in."""
@@ -56,7 +56,8 @@ class Sorter:
 
     def is_brisk(self) -> bool:
         """Whether a short backlog keeps its handlers busy: they are quick, and need no other partition's lanes."""
-        lengths = [1 if each.handler.is_worth_lending else each.handler.run_length for each in self._branches.values()]
+        handlers = [each.handler for each in self._branches.values() if not each.handler.rules.is_for_timers]
+        lengths = [1 if each.is_worth_lending else each.run_length for each in handlers]
         return not self.is_one_lane and min(lengths) >= _BRISK_RUN
 
     def next_in_lane(self, job: Job) -> int | None:
@@ -106,6 +107,10 @@ class Sorter:
             job.assign(route, lane, histories.get(job.offset) if histories else None)
         self.lanes.add(jobs)
         return len(jobs)
+
+    def as_timer(self, job: Job, route: int) -> Job:
+        """Gives a timer's job its lane, and what is known of it."""
+        return job.assign(route, ONE_LANE if self.is_one_lane else job.lane, self._histories.get(job.offset))
 
     def _let_in_batch(self, wait_s: float, now: float) -> int:
         """A batch ends before a record of another handler."""

@@ -37,19 +37,20 @@ class Throttle:
         """With None the job has paid for its start. `is_busy` says whether anything runs that a crash would repeat."""
         history, who, breaker = job.history, (partition.token, job.offset), branch.handler.breaker
         needs_permit = partition.is_slowed(branch) and not (history and history.has_permit)
-        next_start = self._next_start.get(partition.token, 0.0)
-        if now < next_start or (needs_permit and now < breaker.next_permit):
+        next_start, is_limited = self._next_start.get(partition.token, 0.0), branch.handler.rules.is_limited
+        if (is_limited and now < next_start) or (needs_permit and now < breaker.next_permit):
             return Refusal.THIS_BRANCH
         if not self.quarantine.may_start(who, history.suspect if history else None, others_busy=is_busy, now=now):
             return Refusal.THIS_BRANCH
-        if self._take_rate is not None and not self._take_rate(job.records, now):
+        if is_limited and self._take_rate is not None and not self._take_rate(job.records, now):
             self.quarantine.ended(who)
             return Refusal.ALL
         if needs_permit:
             breaker.take_permit(now)
         if history is not None:
             history.started()
-        self._next_start[partition.token] = max(next_start, now - LATE_S) + job.records * self._gap_s
+        if is_limited:
+            self._next_start[partition.token] = max(next_start, now - LATE_S) + job.records * self._gap_s
         return None
 
     def forget(self, partition: Partition) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 
+from kafkasup.shared.timer_ids import is_timer
 from kafkasup.worker.core.attempts import Attempts, AttemptsTable
 from kafkasup.worker.core.events import Charged, Failed, GivenUp, Undecided
 from kafkasup.worker.core.failure import Failure, Fault
@@ -90,7 +91,7 @@ class Triage:
     def give_up(self, job: Job, history: History, next_in_lane: int | None) -> None:
         assert history.failure is not None
         self.let_go(job)
-        self._after_given_up.update(() if next_in_lane is None else [next_in_lane])
+        self._after_given_up.update(() if next_in_lane is None or is_timer(next_in_lane) else [next_in_lane])
         self._tell(GivenUp(self._origin, job, history, history.failure))
 
     def let_go(self, job: Job) -> None:
@@ -101,6 +102,14 @@ class Triage:
         self.let_go(job)
         self.histories.pop(job.offset, None)
         self.failing.pop(job.offset, None)
+        if is_timer(job.offset):
+            self.attempts.forget(job.offset)
+
+    def forget_timers(self) -> None:
+        """For what an earlier owner knew of timers that it went on to finish."""
+        for offset in list(filter(is_timer, self.histories)):
+            del self.histories[offset]
+            self.attempts.forget(offset)
 
     def blame(self, job: Job, history: History) -> list[Job]:
         """For one that a borrower was running at its death. A batch comes back in pieces."""

@@ -21,16 +21,19 @@ from kafkasup.shared.ipc.rundir import RunDir
 from kafkasup.shared.logs import printable, set_up_logging
 from kafkasup.worker.app.errors import Postponed, apps_trace, refuse_unrun
 from kafkasup.worker.app.loader import Program, program_of
+from kafkasup.worker.core.changes import Change
 from kafkasup.worker.core.events import Failed, place_of
 from kafkasup.worker.core.origin import PartitionId
 from kafkasup.worker.core_lock import CoreLock
 from kafkasup.worker.dev.debugger import Prompt
 from kafkasup.worker.dev.imports import note_imports
 from kafkasup.worker.dev.rolled_back import rolling_back
+from kafkasup.worker.dev.states import changes_in, what_is_due
 from kafkasup.worker.shutdown import Shutdown
 
 _MOST_CHARS = 300
 _MOST_OF_A_BATCH = 10
+_DROPPED = "  dropped by an interceptor"
 
 
 class Narrator:
@@ -72,6 +75,8 @@ class Narrator:
                 _show(f"  retry   the batch from {place}, in halves")
 
     def _around(self, call: Step, handler: Handler, context: Context) -> Step:
+        if handler.role == "forwarder":
+            return partial(self._forward_quietly, call, handler)
         delivered: list[Output] = []
         if handler.store is not None and (deliver := context._deliver) is not None:
 
@@ -83,13 +88,20 @@ class Narrator:
 
         def show_success(result: Any, began: float) -> None:
             if result is DROP:
-                _show("  dropped by an interceptor")
+                _show(_DROPPED)
                 return
-            outputs = [*delivered, *context._outputs]
+            outputs = [each for each in (*delivered, *context._outputs) if isinstance(each, Output)]
             word = "unsent" if self._settings.is_dry_run else "sent"
             sent = [f"  {word:<8}{self._display.line(_as_record(each), each.topic)}" for each in outputs]
             undone = ", rolled back" * (self._settings.is_dry_run and handler.store is not None)
-            _show(*sent, f"  ok      {handler.function.name}, {(time.monotonic() - began) * 1000:,.1f} ms{undone}")
+            changes = [
+                line for each in context._outputs if isinstance(each, Change) for line in changes_in(each, context)
+            ]
+            _show(
+                *sent,
+                *changes,
+                f"  ok      {handler.function.name}, {(time.monotonic() - began) * 1000:,.1f} ms{undone}",
+            )
 
         async def awaited(work: Awaitable[Any], began: float) -> None:
             with self._failure_shown(handler):
@@ -98,7 +110,10 @@ class Narrator:
 
         def call_and_show(given: Record | Batch) -> Any:
             self._prompt.wait_until_free()
-            self._show_records(list(given) if isinstance(given, Batch) else [given])
+            if handler.role == "timers":
+                _show(what_is_due(context))
+            else:
+                self._show_records(list(given) if isinstance(given, Batch) else [given])
             delivered.clear()
             began = time.monotonic()
             with self._failure_shown(handler):
@@ -110,6 +125,20 @@ class Narrator:
             return result
 
         return call_and_show
+
+    def _forward_quietly(self, call: Step, handler: Handler, record: Record) -> Any:
+        """A record that gets as far as its handler is shown there."""
+        self._prompt.wait_until_free()
+        with self._failure_shown(handler):
+            try:
+                if (result := call(record)) is not DROP:
+                    return result
+            except BaseException:
+                self._show_records([record])
+                raise
+        self._show_records([record])
+        _show(_DROPPED)
+        return DROP
 
     @contextlib.contextmanager
     def _failure_shown(self, handler: Handler) -> Iterator[None]:

@@ -15,6 +15,7 @@ from kafkasup.shared.ipc.rundir import RunDir, discard, write_whole
 from kafkasup.worker.core.ledger import FIRST_CELL
 from kafkasup.worker.core.origin import PartitionId
 from kafkasup.worker.host.limits import Allowance
+from kafkasup.worker.host.local_copy import LocalCopy, open_copy, remove_unused
 from kafkasup.worker.kafka.membership import Membership
 
 _LEDGER_STAMP = int.from_bytes(b"ksjourn1", "little")
@@ -59,7 +60,7 @@ class Journal:
 
 
 class Disk:
-    """No method raises for a disk that is full or gone."""
+    """Only `open_copy` raises for a disk that is full or gone."""
 
     def __init__(self, run_dir: RunDir, group: str) -> None:
         self._run_dir = run_dir
@@ -76,6 +77,12 @@ class Disk:
                 return map_words(file.fileno(), count)
         except OSError:
             return memoryview(bytearray(8 * count)).cast("q")
+
+    def open_copy(self, changelog: PartitionId) -> LocalCopy:
+        return open_copy(self._run_dir.states / f"{changelog[0]}-{changelog[1]}")
+
+    def remove_unused_copies(self) -> None:
+        remove_unused(self._run_dir.states)
 
     def has_journal(self, partition: PartitionId) -> bool:
         return any(self._run_dir.journals_of(partition).glob("*"))

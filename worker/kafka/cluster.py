@@ -1,17 +1,17 @@
 """Watches the brokers and the topics, so that a wrong address or name never looks like an empty topic."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple, cast
 
-from confluent_kafka import KafkaError, KafkaException, Producer, TopicCollection
+from confluent_kafka import KafkaError, KafkaException, Producer, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient
 from msgspec.structs import replace
 
 from kafkasup.shared import topic_ids
 from kafkasup.shared.api.outputs import Destination
 from kafkasup.shared.config.settings import Settings
-from kafkasup.shared.config.topic_names import matches
+from kafkasup.shared.config.topic_names import is_pattern, matches
 from kafkasup.shared.errors import Misconfigured, nearest
 from kafkasup.shared.logs import logger
 from kafkasup.worker.app.routes import Subscription
@@ -56,11 +56,13 @@ class Cluster:
         self._problems = problems
         self._last_error = "no answer"
         self._login_error = ""
-        self._has_answered = False
+        self.has_answered = False
         self._cluster_id: str | None = None
         """None until the cluster has named a controller."""
         self.topics: dict[str, Topic] = {}
         """The latest word on each topic that has been seen to exist."""
+        self._listed: list[str] = []
+        """All topics that there are. It is known only if the app has a pattern."""
         self.in_trouble = self.has_looked = False
         self._admin = Admin(settings, self._on_error)
         self.logs = Logs(self._admin, settings)
@@ -112,8 +114,50 @@ class Cluster:
     def existing(self) -> dict[str, Topic]:
         return {name: self.topics[name] for name in self.wanted if name in self.topics}
 
+    def apps_topics(self) -> dict[str, Topic]:
+        """Those that exist, without kafkasup's own."""
+        return {name: each for name, each in self.existing().items() if name not in self._subscription.internal}
+
     def partitions(self) -> list[PartitionId]:
         return [(name, number) for name, topic in self.existing().items() for number in range(topic.partitions)]
+
+    def partitions_of(self, terms: Collection[str], is_meant: Callable[[str], bool]) -> list[PartitionId]:
+        """Of topics that this worker may not read itself. Asks the cluster now, and is empty with no answer."""
+        if any(map(is_pattern, terms)) and not self._subscription.patterns and self._match() is None:
+            return []
+        found = self.describe(set(filter(is_meant, [*(each for each in terms if not is_pattern(each)), *self._listed])))
+        if any(isinstance(e, KafkaError) and e.code() != KafkaError.UNKNOWN_TOPIC_OR_PART for e in found.values()):
+            return []
+        return [
+            (name, n) for name, each in sorted(found.items()) if isinstance(each, Topic) for n in range(each.partitions)
+        ]
+
+    def all_topics(self) -> list[str]:
+        """Asks the cluster now. Empty with no answer."""
+        try:
+            return list(self._admin.metadata().topics)
+        except KafkaException:
+            return []
+
+    def delete_topics(self, names: list[str]) -> str:
+        """Returns why one could not be deleted. That is empty if all are gone."""
+        client = self.admin
+        outcomes = self._admin.outcomes(client, client.delete_topics(names, request_timeout=TIMEOUT_S) if names else {})
+        errors = (each for each in outcomes.values() if isinstance(each, KafkaError))
+        return next((each.str().rstrip(".") for each in errors if each.code() != KafkaError.UNKNOWN_TOPIC_OR_PART), "")
+
+    def delete_records(self, before: Mapping[PartitionId, int]) -> dict[PartitionId, str]:
+        """Returns the broker's refusals that will not pass by themselves."""
+        if self.is_embedded or not before:
+            return {}
+        client, asked = self.admin, [TopicPartition(*which, offset) for which, offset in before.items()]
+        outcomes = self._admin.outcomes(client, client.delete_records(asked, request_timeout=TIMEOUT_S))
+        refusals = KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.POLICY_VIOLATION
+        return {
+            (at.topic, at.partition): each.str()
+            for at, each in outcomes.items()
+            if isinstance(each, KafkaError) and each.code() in refusals
+        }
 
     def shortage_of_files(self) -> Shortage | None:
         """For a worker, with the brokers and partitions that are known by now."""
@@ -156,12 +200,19 @@ class Cluster:
         found = self.describe(wanted or ())
         self.admin.poll(0)
         errors = {topic: error for topic, error in found.items() if isinstance(error, KafkaError)}
+        for topic in self._subscription.internal:  # A worker is about to make it.
+            if (
+                topic in errors
+                and topic not in self.topics
+                and errors[topic].code() == KafkaError.UNKNOWN_TOPIC_OR_PART
+            ):
+                del errors[topic], found[topic]
         if wanted is None or any(map(is_silence, errors.values())):
             self._report_silence()
             return
         self.in_trouble = bool(errors) or not wanted
         self.wanted = wanted
-        self._has_answered, self._login_error = True, ""
+        self.has_answered, self._login_error = True, ""
         if self._problems.clear("brokers"):
             logger.info("Kafka answers again.")
         for topic in found:
@@ -214,6 +265,7 @@ class Cluster:
             listed = self._admin.metadata().topics
         except KafkaException:
             return None
+        self._listed = list(listed)
         matched = [name for name in listed if self._subscription.covers(name)]
         for pattern in self._subscription.patterns:
             if any(matches([pattern], name) for name in listed):
@@ -226,12 +278,12 @@ class Cluster:
         if len(self._admin.brokers) > 1 and self._does_any_broker_answer():
             text = f"One of Kafka's brokers does not answer: {self._last_error}."
             self._problems.report("one broker", text, lasts_s=2 * self._gap_s + TIMEOUT_S)
-            self.in_trouble |= not self._has_answered
+            self.in_trouble |= not self.has_answered
             return
         self.in_trouble, address = True, ",".join(self._settings.brokers)
         if self._login_error:
             text = explain_refusal(self._settings, self._login_error)
-            if not self._has_answered:
+            if not self.has_answered:
                 raise Misconfigured(text)
         else:
             text = f"Cannot reach Kafka at {address}: {self._last_error}. {what_to_check(self._settings)}"
@@ -247,11 +299,7 @@ class Cluster:
     def explain(self, topic: str, error: KafkaError) -> str:
         if error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
             return f"Topic {topic} cannot be read: {error.str()}."
-        try:
-            hint = nearest(topic, self._admin.metadata().topics)
-        except KafkaException:
-            hint = ""
-        return f"Topic {topic} does not exist.{hint}"
+        return f"Topic {topic} does not exist.{nearest(topic, self.all_topics())}"
 
     def _on_error(self, error: KafkaError) -> None:
         if is_refusal(error):

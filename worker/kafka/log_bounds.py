@@ -25,7 +25,8 @@ from kafkasup.shared.logs import client_log
 from kafkasup.worker.core.origin import PartitionId
 from kafkasup.worker.kafka.added_partitions import first_count
 from kafkasup.worker.kafka.admin import TIMEOUT_S, Admin
-from kafkasup.worker.kafka.member import last_commits
+from kafkasup.worker.kafka.log_reader import LogReader
+from kafkasup.worker.kafka.member import Stored, last_commits
 
 _BEYOND_ANY_LOG = 2**62
 _SKIP_NOTHING = "earliest", "error"
@@ -47,6 +48,7 @@ class Logs:
         self._admin = admin
         self._settings = settings
         self._isolation = IsolationLevel[settings.client.get("isolation.level", "read_committed").strip().upper()]
+        self._commit_reader: Consumer | None = None
 
     def bounds(self, partitions: list[PartitionId]) -> dict[PartitionId, Bounds]:
         earliest, latest = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
@@ -65,6 +67,23 @@ class Logs:
             )
             for each in first.keys() & end.keys() & readable.keys()
         }
+
+    def ends(self, partitions: list[PartitionId]) -> dict[PartitionId, int]:
+        """With what open transactions have written."""
+        answers = self._ask(partitions, OffsetSpec.latest(), IsolationLevel.READ_UNCOMMITTED)()  # type: ignore[no-untyped-call]
+        return {which: each.offset for which, each in answers.items()}
+
+    def commits(self, partitions: list[PartitionId]) -> dict[PartitionId, Stored]:
+        """The group's last, with no wait for open transactions. For one thread, which asks often."""
+        consumer = self._commit_reader = self._commit_reader or self._new_consumer(
+            {"isolation.level": "read_uncommitted"}
+        )
+        consumer.poll(0)  # For the log, and an OAuth token.
+        return last_commits(consumer, partitions, TIMEOUT_S)
+
+    def reader(self) -> LogReader:
+        config = {"isolation.level": "read_committed", "auto.offset.reset": "earliest", "queued.min.messages": 50_000}
+        return LogReader(self._new_consumer(config))
 
     def offsets_of(
         self, targets: Mapping[PartitionId, Target], bounds: Mapping[PartitionId, Bounds], *, sees_all: bool = False
@@ -133,7 +152,7 @@ class Logs:
         return ends
 
     def _new_consumer(self, config: dict[str, Any]) -> Consumer:
-        """For one question. It never joins the group."""
+        """It never joins the group."""
         own = {"logger": client_log("kafka"), "log_level": 0, "error_cb": lambda _: None, **config}
         return Consumer(consumer_config(self._settings) | self._admin.login | self._admin.bootstrap | own)
 

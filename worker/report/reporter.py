@@ -4,6 +4,7 @@ import contextlib
 import os
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from kafkasup.shared.errors import Misconfigured
@@ -12,6 +13,7 @@ from kafkasup.shared.ipc.counts import count_name
 from kafkasup.shared.ipc.mapped import MappedWords
 from kafkasup.shared.ipc.problems import Problem
 from kafkasup.shared.ipc.rundir import RunDir
+from kafkasup.shared.ipc.states import StateViews, write_states
 from kafkasup.shared.ipc.timings import Timings, summed
 from kafkasup.shared.ipc.views import PartitionView, threads_request, write_partitions, write_threads
 from kafkasup.worker.app.errors import apps_trace
@@ -23,6 +25,7 @@ from kafkasup.worker.kafka.cluster import Cluster
 from kafkasup.worker.orders import Orders
 from kafkasup.worker.problems import Problems
 from kafkasup.worker.report.stacks import view_threads
+from kafkasup.worker.report.states import StateViewer
 from kafkasup.worker.report.viewer import Viewer
 from kafkasup.worker.roster import Roster
 from kafkasup.worker.shutdown import Shutdown
@@ -48,10 +51,13 @@ class Reporter:
     orders: Orders
     roster: Roster
     threads: Threads
+    states: StateViewer
+    is_prepared: Callable[[], bool]
 
     def __post_init__(self) -> None:
         self._viewer = Viewer(self.core, self.board.rows, self.problems)
         self._views: list[PartitionView] = []
+        self._state_views = StateViews()
         self._assignments: list[list[PartitionId]] = []
         self._request = threads_request(self.run_dir, os.getpid())
         self._report = Report()
@@ -89,7 +95,8 @@ class Reporter:
         processed, counts = sum(row[PROCESSED] for row in self.board.rows), self.counts.totals()
         for name, count in zip(self.counts.names, by_route, strict=True):
             counts[count_name(name, "handled")] += count
-        handled = max(processed - counts.get("dropped", 0), report.counts.get("handled", 0))
+        unseen = counts["dropped"] + counts["upkeep"] + sum(by_route[route] for route in self.states.forwarders)
+        handled = max(processed - unseen, report.counts.get("handled", 0))
         report.counts = {**counts, "handled": handled}
         self.board.publish(report)
         with contextlib.suppress(OSError):  # Unanswered, the command has the parent ask for a dump.
@@ -102,9 +109,9 @@ class Reporter:
         if self.shutdown.requested:
             return WorkerState.DRAINING
         if not self.orders.has_slot:
-            is_ready = self.threads.have_started() and self.cluster.has_looked
+            is_ready = self.threads.have_started() and self.cluster.has_looked and self.is_prepared()
             return WorkerState.STANDBY if is_ready else WorkerState.STARTING
-        if self.cluster.in_trouble:
+        if self.cluster.in_trouble or (self.cluster.has_looked and not self.is_prepared()):
             return WorkerState.WAITING
         return WorkerState.RUNNING if is_member else WorkerState.JOINING
 
@@ -126,13 +133,19 @@ class Reporter:
         sizes = [1, *map(len, self.threads.seats())]
         shares = ((new - old) / size / elapsed_s for old, new, size in zip(before, self._used_s, sizes, strict=True))
         report.load = round(max(shares), 1)
+        with self.core:
+            state_views = self.states.look(partitions)
+        if state_views != self._state_views:
+            with contextlib.suppress(OSError):
+                write_states(self.run_dir, os.getpid(), state_views)
+                self._state_views = state_views
         if (views := self._viewer.look(partitions, now)) != self._views:
             try:
                 write_partitions(self.run_dir, os.getpid(), views)
                 self._views = views
             except OSError:  # The parent reports the disk. No view is better than an old one.
                 remove_boards(self.run_dir, os.getpid())
-                self._views = []
+                self._views, self._state_views = [], StateViews()
 
     def _time_used(self) -> list[float]:
         """CPU time, and then each pool's time in handlers."""

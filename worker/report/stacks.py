@@ -8,6 +8,7 @@ from typing import Any
 
 from kafkasup.shared.ipc.board import RUNNING, TOKEN
 from kafkasup.shared.ipc.views import ThreadView
+from kafkasup.shared.timer_ids import offset_text
 from kafkasup.worker.core_lock import CoreLock
 from kafkasup.worker.threads import Threads
 
@@ -28,7 +29,11 @@ def view_threads(lock: CoreLock, threads: Threads) -> list[ThreadView]:
     ]
     views = []
     for name, row, stack in stacks:
-        record = f"{names.get(row[TOKEN], '?')}@{mark - 1}" if row is not None and (mark := row[RUNNING]) else ""
+        record = (
+            f"{names.get(row[TOKEN], '?')}@{offset_text(mark - 1)}"
+            if row is not None and (mark := row[RUNNING])
+            else ""
+        )
         views.append(ThreadView(name, record, list(map(_described, _worth_showing(stack)))))
     return views
 

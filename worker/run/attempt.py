@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from kafkasup.shared.api.context import Context
+from kafkasup.shared.api.context import NO_STATE, Context
 from kafkasup.shared.api.functions import Step
 from kafkasup.shared.api.outputs import (
     FRAMING_BYTES,
@@ -16,6 +16,7 @@ from kafkasup.shared.api.outputs import (
     encoded,
     send_error,
 )
+from kafkasup.shared.api.state import Duration
 
 MOST_IN_A_TRANSACTION = 256_000_000
 """At 300 kB a second, that takes the 15 minutes for which a broker lets a transaction stay open."""
@@ -24,20 +25,35 @@ MOST_IN_A_TRANSACTION = 256_000_000
 class _Attempt:
     """What is one attempt's own. It is apart from AttemptContext, since a C type cannot inherit from Context."""
 
-    __slots__ = "_destinations", "_has_ended", "_room_bytes", "_sent", "_shared"
+    __slots__ = "_destinations", "_has_ended", "_keyed", "_room_bytes", "_sent", "_shared"
 
     def _begin(self, shared: Context, destinations: Mapping[str, Destination]) -> None:
         self._shared, self._destinations, self._room_bytes = shared, destinations, shared._room_bytes
         self._has_ended = False
-        self._sent: list[Output] = []
+        self._keyed: Any = None
+        """While a handler that has a state runs: see `Keyed`."""
+        self._sent: list[Any] = []
         """Never replaced. Compiled and with no GIL, another thread could be left with a list that has been freed."""
 
     def _end(self, has_succeeded: bool) -> None:
-        self._has_ended = True
+        self._has_ended, self._keyed = True, None
         if self._sent:
             if has_succeeded:
                 self._shared._outputs += self._sent
             del self._sent[:]
+
+    def _state(self) -> Any:
+        if self._keyed is None:
+            raise RuntimeError(NO_STATE)
+        return self._keyed
+
+    def set_timer(self, name: str, *, after: Duration | None = None, at: int | None = None) -> None:
+        """See `Context.set_timer`."""
+        self._state().set_timer(name, after, at)
+
+    def cancel_timer(self, name: str) -> None:
+        """See `Context.cancel_timer`."""
+        self._state().cancel_timer(name)
 
     def send(
         self,
@@ -88,6 +104,14 @@ class AttemptContext(_Attempt, Context):
         return self
 
     __deepcopy__ = __copy__
+
+    @property
+    def state(self) -> Any:
+        return None if (keyed := self._keyed) is None else keyed.value
+
+    @state.setter
+    def state(self, value: Any) -> None:
+        self._state().assign(value)
 
     @property
     def connection(self) -> Any:

@@ -19,7 +19,7 @@ cdef class Caller:
     cdef readonly double began, last
     cdef double _until, _longest_s
     cdef long long[::1] _row
-    cdef readonly object seat, row, context
+    cdef readonly object seat, row, context, shard
     cdef object _counts, _try_alone
     cdef list _calls, _handlers
 
@@ -30,4 +30,4 @@ cdef class Caller:
     cpdef end(self, outcome)
     @cython.locals(now=double, records="long long")
     cdef _succeeded(self, Run run, Job job)
-    cdef list _take_outputs(self, Job job)
+    cdef list _take_effects(self, Job job)

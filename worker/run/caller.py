@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import repeat
+from typing import Any
 
 from kafkasup.shared.api.context import Context
 from kafkasup.shared.api.functions import Handler, Step
@@ -17,11 +18,11 @@ from kafkasup.shared.ipc.board import BEYOND, FAILED, LOAN, PROCESSED, RUNNING, 
 from kafkasup.shared.ipc.timings import BOUNDS_S, Timings
 from kafkasup.shared.logs import IN_RECORD
 from kafkasup.worker.app import garbage
-from kafkasup.worker.app.errors import Postponed, failure_of, refuse_unrun
+from kafkasup.worker.app.errors import Postponed, TimerIsDue, failure_of, refuse_unrun
 from kafkasup.worker.app.fault import whose_fault
 from kafkasup.worker.app.forks import FORKED, end_if_forked
-from kafkasup.worker.core.failure import Fault, Interruption, Outcome
-from kafkasup.worker.core.jobs import Job
+from kafkasup.worker.core.failure import Fault, Interruption, Outcome, TimerFirst
+from kafkasup.worker.core.jobs import Effects, Job
 from kafkasup.worker.core.origin import Origin
 from kafkasup.worker.core.runs import Result, Run
 from kafkasup.worker.counts import Counts
@@ -64,7 +65,9 @@ class Caller:
         self.began = self.last = 0.0
         """When that run began, and when its last call ended."""
         self._batch: Batch | None = None
-        self._outputs = context._outputs
+        self.shard: Any = None
+        """That of its present run's partition."""
+        self._outputs, context._caller = context._outputs, self
 
     def rebind(self, calls: list[Step]) -> None:
         self._calls, self._route = calls, -1
@@ -97,6 +100,7 @@ class Caller:
             self._route, self._call = run.route, self._calls[run.route]
             self._row[TIMEOUT_MS] = math.ceil(1000 * (self._handlers[run.route].timeout or 0))
         self._row[TOKEN], self._row[LOAN], assignment = run.origin[1], run.loan, run.origin[2]
+        self.shard = run.origin[3]
         if assignment is not None:
             self.context._assignment = assignment
         self._run, self._until = run, _AT_ONCE if run.is_wide else run.until
@@ -137,6 +141,8 @@ class Caller:
         assert run is not None
         self._row[RUNNING] = 0
         self._row[FAILED] += 1  # The parent tells the next attempt from this one by that.
+        if type(error) is TimerIsDue:
+            return TimerFirst(error.args[0])
         if issubclass(type(error), Postponed):
             return Interruption.POSTPONED
         if issubclass(type(error), Fenced) and run.origin.assignment is not None:
@@ -154,12 +160,12 @@ class Caller:
         timings[-1] += took_s
         if calls > self._slow_calls:
             timings[0] += calls - self._slow_calls
-        if outcome is not None:
+        if outcome is not None and type(outcome) is not TimerFirst:
             timings[bisect_left(BOUNDS_S, failed_s := self._now() - self.last)] += 1
             timings[-1] += failed_s
             self._counts.add("cancelled", outcome is Interruption.CANCELLED)
             self._outputs.clear()
-        self._run = self.job = self._batch = None
+        self._run = self.job = self._batch = self.shard = None
         if calls > 1 and self._slow_calls:
             # One slow call among quick ones says little: the thread may have been waiting for the GIL.
             took_s = (took_s - self._longest_s) * calls / (calls - 1)
@@ -170,7 +176,7 @@ class Caller:
     def _succeeded(self, run: Run, job: Job) -> None:
         if FORKED:
             end_if_forked()
-        effects = self._take_outputs(job) if self._outputs else None
+        effects = self._take_effects(job) if self._outputs else None
         records = 1 if job.batch is None else len(job.batch)
         self._row[PROCESSED] += records
         run.succeeded(job, effects)
@@ -183,12 +189,18 @@ class Caller:
             self._timings[run.route][bisect_left(BOUNDS_S, call_s)] += 1
             self._slow_calls, self._longest_s = self._slow_calls + 1, max(self._longest_s, call_s)
 
-    def _take_outputs(self, job: Job) -> list[Output] | None:
+    def _take_effects(self, job: Job) -> Effects | None:
         """None if they are written already."""
-        garbage.pass_over(outputs := self._outputs)
+        garbage.pass_over(effects := self._outputs)
         self._outputs = self.context._outputs = []
-        for output in outputs:
-            self._sent_bytes += output.size
+        for effect in effects:
+            self._sent_bytes += effect.size
         if self._sent_bytes >= _RUN_OUTPUT_BYTES:
             self._until = _AT_ONCE
-        return outputs if job.history is None or not job.history.sends_alone or self._try_alone(outputs) else None
+        if job.history is not None and job.history.sends_alone:
+            outputs = [each for each in effects if isinstance(each, Output)]
+            if outputs and not self._try_alone(outputs):
+                effects = [each for each in effects if not isinstance(each, Output)]
+        if self.shard is not None:
+            self.shard.finish(effects)
+        return effects or None

@@ -1,4 +1,4 @@
-"""What stands between a record and its handler: interceptors, middleware, decoding and a transaction, in that order.
+"""What stands between a record and its handler: interceptors, middleware, decoding, and a transaction or a state.
 
 Each costs nothing if unused.
 """
@@ -18,6 +18,7 @@ from kafkasup.worker.app.transactions import in_transaction, passing_over_droppe
 from kafkasup.worker.run.attempt import given_own_context, with_own_context
 from kafkasup.worker.run.decoding import decoding
 from kafkasup.worker.run.middleware import within
+from kafkasup.worker.run.stateful import StateSteps
 
 
 def bind_handlers(
@@ -28,18 +29,23 @@ def bind_handlers(
     Outside an event loop there must be a `runner`, in which all that is async is waited for. With none, the call of an
     async handler returns its coroutine.
     """
-    calls, interceptors = [], program.app._interceptors
+    calls = []
     for route, handler in enumerate(program.handlers):
         call, is_batch = handler.function.call, handler.batch_size is not None
+        steps = handler.state and StateSteps(handler, program.routes.layout_of(handler.state), context)
+        interceptors = program.app._interceptors if handler.role in ("records", "forwarder") else []
         if handler.function.wants_context:
             call = given_own_context(call, context)
+        if steps:
+            call = steps.inner(call)
         if handler.store is not None:
             call = in_transaction(call, handler.store, context, is_batch=is_batch)
         if handler.decoders:
             call = decoding(call, handler, runner)
-        if chain := [*(make(handler) for make in program.outermost), *program.app._middleware]:
+        middleware = [] if handler.role == "forwarder" else program.app._middleware
+        if chain := [*(make(handler) for make in program.outermost), *middleware]:
             call = within(call, chain, handler, context, runner)
-        if chain or handler.function.wants_context:
+        if chain or steps or handler.function.wants_context:
             destinations = destinations_of(route, program.routes, context._destinations)
             call = with_own_context(call, context, destinations, is_async=handler.function.is_async)
         if handler.function.is_async and runner is not None:
@@ -48,7 +54,9 @@ def bind_handlers(
             call = _intercepting_batch(call, interceptors) if is_batch else _intercepting(call, interceptors, on_drop)
         if interceptors and handler.store is not None:
             call = passing_over_dropped(call, handler.store, context, is_batch=is_batch)
-        calls.append(program.onlooker(call, handler, context) if program.onlooker else call)
+        if program.onlooker:
+            call = program.onlooker(call, handler, context)
+        calls.append(steps.outer(call) if steps else call)
     return calls
 
 

@@ -107,7 +107,7 @@ class Borrower:
                 self.executors[run.route].cancel(recall.token)
 
     def _run_of(self, loan: Loan, now: float) -> Run:
-        (partition, token, _), jobs = loan.origin, loan.jobs()
+        (partition, token, *_), jobs = loan.origin, loan.jobs()
         if (cells := self._ledgers.get(token)) is None or len(cells) < loan.words:
             if len(self._ledgers) >= _MOST_MAPPED:
                 self._ledgers.clear()

@@ -18,6 +18,7 @@ from kafkasup.worker.share.links import Link
 from kafkasup.worker.share.messages import Answer, Leaving, Loan, Recall, Wish, columns_of
 from kafkasup.worker.share.neighbours import Neighbours
 from kafkasup.worker.source.journals import after_death
+from kafkasup.worker.state.loans import entries_for
 
 _NOTE_WITHIN_S = 2
 """The parent's note of a death takes some milliseconds, unless the disk refuses it."""
@@ -112,6 +113,8 @@ class Lender:
 
     def _settle(self, core: Core, borrower: _Borrower, answer: Answer, now: float) -> None:
         pool, number, started, effects, result, asks_for_commit = answer
+        if (shard := borrower.accounts[pool].loans[number].origin.shard) is not None:
+            shard.finish(effect for own in effects.values() for effect in own)
         if result is None:
             core.lending.shorten(borrower.accounts[pool], number, started, effects, now)
             return
@@ -146,11 +149,13 @@ class Lender:
 
 def _loan_of(lent: Lent) -> Loan:
     _, number, run, jobs, until = lent
+    origin = run.origin if run.origin.shard is None else run.origin._replace(shard=entries_for(run.origin.shard, jobs))
     return Loan(
-        *(number, run.origin, run.route, until),
+        *(number, origin, run.route, until),
         words=len(run.cells),
         is_behind_effects=run.is_behind_effects,
         columns=columns_of(jobs),
         cells=[job.cell for job in jobs],
         batch_attempt=0 if jobs[0].batch is None else jobs[0].attempt,
+        times=[job.time for job in jobs] if jobs[-1].time else [],
     )

@@ -32,6 +32,8 @@ class Loan(NamedTuple):
     cells: list[int]
     batch_attempt: int
     """0 unless the records are one batch."""
+    times: list[int]
+    """Empty unless their partition has a clock."""
 
     def jobs(self) -> list[Job]:
         topic, partition = self.origin.partition
@@ -43,7 +45,8 @@ class Loan(NamedTuple):
         if self.batch_attempt:
             return [Job().fill(messages[0], None, offsets[0], None, 0).stand_for(messages, self.batch_attempt)]
         columns = zip(messages, values, offsets, self.cells, strict=True)
-        return [Job().fill(each, value, at, None, 0).enter(cell) for each, value, at, cell in columns]
+        jobs = [Job().fill(each, value, at, None, 0).enter(cell) for each, value, at, cell in columns]
+        return [job.at(time) for job, time in zip(jobs, self.times, strict=True)] if self.times else jobs
 
 
 def columns_of(jobs: list[Job]) -> list[list[Any]]:

@@ -129,7 +129,9 @@ class Commits:
         return min(max(self._due - now, SHORT_WAIT_S), IDLE_WAIT_S) if has_outputs and totals.records else IDLE_WAIT_S
 
     def uncommitted(self, partitions: Iterable[Partition]) -> Checkpoints:
-        return {each: own for each, own in self._checkpoints(partitions).items() if own.commit != each.committed}
+        """A timer's effects move no offset."""
+        checkpoints = self._checkpoints(partitions).items()
+        return {each: own for each, own in checkpoints if own.returned or own.commit != each.committed}
 
     def settle(self, partitions: Collection[Partition], until: float) -> None:
         """Commit these and wait for the answer. For a revoke, where there is no polling."""

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -14,12 +15,14 @@ from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.ipc.misses import Miss
 from kafkasup.shared.ipc.problems import Problem
 from kafkasup.shared.logs import logger
+from kafkasup.shared.timer_ids import is_timer
 from kafkasup.worker.app.errors import Postponed
+from kafkasup.worker.app.forwarded import original, source_of
 from kafkasup.worker.app.routes import Routes
 from kafkasup.worker.app.transactions import pass_over
 from kafkasup.worker.core.events import GivenUp, LetterCommitted, place_of
 from kafkasup.worker.core.failure import SKIPPED, Failure, Fault
-from kafkasup.worker.core.jobs import Job
+from kafkasup.worker.core.jobs import Effects, Job
 from kafkasup.worker.core.origin import Origin
 from kafkasup.worker.core_lock import CoreLock
 from kafkasup.worker.counts import Counts
@@ -37,6 +40,7 @@ from kafkasup.worker.kafka.writer import (
 )
 from kafkasup.worker.problems import Problems
 from kafkasup.worker.sink.letter import letter_headers, letter_of
+from kafkasup.worker.state.timers import letter_message, removal_of
 
 _FLOOD_FROM, _FLOOD_LASTS_S = 100, 10
 _NEW_TOPIC_SHOWS_WITHIN_S, _PATIENCE_S = 3, 10
@@ -97,7 +101,9 @@ class GivingUp:
     def _begin(self, given_up: GivenUp) -> None:
         settings, (origin, job, history, failure) = self.settings, given_up
         on_failure = self.routes.handlers[job.route].own_settings.get("on_failure", settings.on_failure)
-        if on_failure == "skip" and failure.kind != SKIPPED and not history.is_swept:
+        if (message := self._message_of(origin, job)) is None:
+            self._finish(given_up)
+        elif on_failure == "skip" and failure.kind != SKIPPED and not history.is_swept:
             place, attempts = place_of(origin, job), _attempts(job.attempt)
             logger.error("Skipped {} after {}, as on_failure says. Its error: {}.", place, attempts, failure.kind)
             self.counts.add("skipped")
@@ -105,9 +111,22 @@ class GivingUp:
             self._finish(given_up)
         else:
             is_brief = history.failed_writes % 2 == 1
-            headers = letter_headers(job.message, settings.live_group, failure, job.attempt, brief=is_brief)
-            topic, now_ms = settings.dead_letter_topic_of(origin.partition[0]), int(self.clock.wall() * 1000)
-            self._send(given_up, letter_of(job.message, topic, headers, now_ms))
+            headers = letter_headers(message, settings.live_group, failure, job.attempt, brief=is_brief)
+            topic, now_ms = settings.dead_letter_topic_of(self._topic_of(origin, job)), int(self.clock.wall() * 1000)
+            self._send(given_up, letter_of(message, topic, headers, now_ms))
+
+    def _message_of(self, origin: Origin, job: Job) -> Any:
+        """What its letter is made of. None for a timer that is gone already."""
+        if is_timer(job.offset):
+            return letter_message(job, origin.shard)
+        source = source_of(job.message) if origin.partition[0] in self.routes.internal else None
+        return job.message if source is None else original(job.message, source)
+
+    def _topic_of(self, origin: Origin, job: Job) -> str:
+        if is_timer(job.offset):
+            return str(origin.shard.layout.home)
+        source = source_of(job.message) if origin.partition[0] in self.routes.internal else None
+        return origin.partition[0] if source is None else source.topic
 
     def _send(self, given_up: GivenUp, letter: Letter) -> None:
         """With exactly_once the letter becomes the record's one output, unless the broker is known to refuse it."""
@@ -169,7 +188,7 @@ class GivingUp:
         self.problems.report(("dead letter", origin.token), problem, lasts_s=wait_s + 15)
 
     def _note_letter(self, origin: Origin, job: Job, failure: Failure) -> None:
-        place, topic = place_of(origin, job), self.settings.dead_letter_topic_of(origin.partition[0])
+        place, topic = place_of(origin, job), self.settings.dead_letter_topic_of(self._topic_of(origin, job))
         why = f"It failed after {_attempts(job.attempt)}, with {failure.kind.removeprefix('builtins.')}."
         why = "An operator skipped it." if failure.kind == SKIPPED else why
         moved = "With --write, it would move" if self.settings.is_dry_run else "Moved"
@@ -185,8 +204,10 @@ class GivingUp:
             self.disk.note_miss(Miss(place_of(origin, job), is_lost=False))
         for store in self._stores_of(origin):
             pass_over(store, origin.assignment, record_of(job.message, job.attempt), then_close=True)
+        effects: Effects = [] if letter is None else [letter]
+        effects += removal_of(job, origin.shard) if is_timer(job.offset) else []
         with self.core as core:
-            core.acknowledged(given_up, now := self.clock.now(), letter)
+            core.acknowledged(given_up, now := self.clock.now(), effects)
         if history.fault is not Fault.RECORD:
             return
         count, last_at = self._bad_records.get(route := job.route, (0, now))

@@ -3,11 +3,13 @@
 from kafkasup.shared.api.outputs import Cause, Output
 from kafkasup.shared.clock import Clock
 from kafkasup.shared.logs import logger
+from kafkasup.worker.core.partition import Partition
 from kafkasup.worker.core.sending import Collected
 from kafkasup.worker.core_lock import CoreLock
 from kafkasup.worker.counts import Counts
 from kafkasup.worker.kafka.writer import is_refused, refusal_of
 from kafkasup.worker.problems import Problems
+from kafkasup.worker.sink.changelogs import Updates
 
 _REPORTED_AFTER_S = 3
 
@@ -42,7 +44,9 @@ class Outcomes:
             text = f"{what} has had no answer from the broker for {waited_s:.0f} s. Handlers that send are held back."
             self._problems.report("unanswered", text, lasts_s=1)
 
-    def delivered(self, collected: Collected) -> None:
+    def delivered(self, collected: Collected, updates: Updates | None = None) -> None:
+        """With no transaction there are no `updates` yet. Only `dev` has state then."""
+        (updates or Updates(collected)).save()
         with self._core as core:
             core.delivered(collected)
         now, sent = self._clock.now(), [each for own in collected.values() for each in own if not each.is_dead_letter]
@@ -52,6 +56,11 @@ class Outcomes:
         if outputs:
             self._counts.add("output_wait_us", max(round(waited_s * 1e6), 0))
             self._counts.add("outputs", outputs)
+
+    def rewind(self, partitions: list[Partition]) -> None:
+        with self._core as core:
+            for partition in partitions:
+                core.rewind(partition)
 
     def rewind_refused(self, collected: Collected) -> None:
         """A refusal is for a whole batch of outputs. Their records run again, and each then meets the broker alone."""

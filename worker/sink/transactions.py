@@ -12,12 +12,14 @@ from confluent_kafka import KafkaError
 from kafkasup.shared.clock import Clock, ring
 from kafkasup.shared.errors import Misconfigured
 from kafkasup.worker.core.sending import Collected
+from kafkasup.worker.kafka.cluster import Cluster
 from kafkasup.worker.kafka.member import CLIENT_ERRORS, CommitErrors, Member, Offsets
 from kafkasup.worker.kafka.transactor import Transactor
 from kafkasup.worker.kafka.writer import AGAIN
 from kafkasup.worker.problems import Problems
 from kafkasup.worker.roster import Roster
 from kafkasup.worker.shutdown import Shutdown
+from kafkasup.worker.sink.changelogs import Updates
 from kafkasup.worker.sink.channels import Checkpoints, OnAnswer, offsets_of
 from kafkasup.worker.sink.outcomes import Outcomes, outputs_of
 
@@ -48,6 +50,7 @@ class Transactions:
     problems: Problems
     roster: Roster
     outcomes: Outcomes
+    cluster: Cluster
     member: Member
     transactor: Transactor
 
@@ -126,13 +129,18 @@ class Transactions:
         offsets, collected, member = transaction.offsets, transaction.collected, transaction.member
         if member is None:
             return _NOT_A_MEMBER
-        self._waiting_since = self.clock.now()
-        error = self.transactor.commit(outputs_of(collected), offsets, member, self._is_wanted)
-        self._fit_room(collected, self.clock.now() - self._waiting_since)
+        (updates := Updates(collected, offsets)).check_partitions(self.cluster)
+        error: KafkaError | None = AGAIN
+        if not updates.failed():
+            self._waiting_since = self.clock.now()
+            error = self.transactor.commit(outputs_of(collected) + updates.records(), offsets, member, self._is_wanted)
+            self._fit_room(collected, self.clock.now() - self._waiting_since)
         if error is None:
             # Here, and not with the answer: nothing that happens to that may get these outputs written again.
-            self.outcomes.delivered(collected)
+            self.outcomes.delivered(collected, updates)
         elif error is AGAIN:
+            updates.note_refusals()
+            self.outcomes.rewind(updates.failed())
             self.outcomes.rewind_refused(collected)
         return error
 

@@ -14,8 +14,10 @@ from kafkasup.shared.clock import Clock
 from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.ipc.misses import Miss
 from kafkasup.shared.logs import logger, logger_for
+from kafkasup.shared.timer_ids import is_timer
 from kafkasup.worker.app.deadlines import deadline
 from kafkasup.worker.app.errors import failure_of_death
+from kafkasup.worker.app.layouts import FEEDS_A_STATE
 from kafkasup.worker.app.routes import Routes
 from kafkasup.worker.core.attempts import Attempts, AttemptsTable
 from kafkasup.worker.core.failure import SKIPPED, Failure
@@ -25,6 +27,7 @@ from kafkasup.worker.core.metadata import MOVED, moved_to, new_token
 from kafkasup.worker.core.origin import Origin, PartitionId, label
 from kafkasup.worker.core.partition import Start
 from kafkasup.worker.core.progress import Progress
+from kafkasup.worker.core.timeline import Timeline
 from kafkasup.worker.counts import Counts
 from kafkasup.worker.host.disk import Disk, Journal
 from kafkasup.worker.kafka.added_partitions import is_added
@@ -32,6 +35,8 @@ from kafkasup.worker.kafka.member import Member, Stored
 from kafkasup.worker.problems import Problems
 from kafkasup.worker.source.journals import recover
 from kafkasup.worker.source.starting_point import Log, starting_point
+from kafkasup.worker.state.shard import Shard
+from kafkasup.worker.state.timers import timers_of
 
 
 def epoch_to_check(stored: Stored, topic_id: int, epoch: int | None) -> int | None:
@@ -56,7 +61,14 @@ class Claim:
     """Call its methods in the order in which they stand."""
 
     def __init__(
-        self, claimant: Claimant, which: PartitionId, topic_id: int, stored: Stored, log: Log, first_count: int = 0
+        self,
+        claimant: Claimant,
+        which: PartitionId,
+        topic_id: int,
+        stored: Stored,
+        log: Log,
+        first_count: int = 0,
+        shard: Shard | None = None,
     ) -> None:
         """`first_count` matters only if there is no commit. See `added_partitions`."""
         offset, _, commit = stored
@@ -81,7 +93,11 @@ class Claim:
         self._attempts = commit.attempts if commit and not self._is_remade else ()
         inherited_count = commit.first_count if commit and not self._is_remade else 0
         self._first_count = first_count if offset is None else inherited_count
-        self._is_added = offset is None and is_added(which[1], first_count)
+        self._skips_nothing = which[0] in claimant.routes.internal or (
+            offset is None and is_added(which[1], first_count)
+        )
+        self._shard, self._has_offset = shard, offset is not None
+        self._mark, self._time = (commit.mark, commit.time) if commit and not self._is_remade else (0, 0)
         self._is_moved = commit is not None and commit.token == MOVED and not self._is_remade
         told = claimant.disk.instruction(which)
         self.instruction = told if told is not None and told.takes_a_claim else None
@@ -118,15 +134,20 @@ class Claim:
         """Suspects stay, or a killer would start clean with each process that is sent back to it."""
         if offset != self.offset:
             self._stored, self._is_remade, self._chooser, self._cut = Progress(offset), False, chooser, None
+            self._time = 0
 
     def follow_instruction(self) -> None:
         if self.instruction is not None and self.instruction.kind == "seek":
             self._stored, self._is_remade, self._chooser = Progress(self.instruction.offset), False, "kafkasup seek"
-            self._suspects, self._attempts, self._cut = (), (), None
+            self._suspects, self._attempts, self._cut, self._time, self._is_moved = (), (), None, 0, True
 
     def settle(self) -> bool:
         """False, with a report, if there is nowhere to start."""
-        log = self.log._replace(cut=self._cut, fallback=self.log.first if self._is_added else self.log.fallback)
+        if self._shard is not None and (why := self._disagreement(self._shard)):
+            text = f"{label(self.which)} waits for state {self._shard.layout.state.name}, because {why}."
+            self._claimant.problems.report(("state", self.which), text, lasts_s=5, event="state_held")
+            return False
+        log = self.log._replace(cut=self._cut, fallback=self.log.first if self._skips_nothing else self.log.fallback)
         start = starting_point(self._stored, log, remade=self._is_remade)
         if start.progress is None:
             text = (
@@ -162,30 +183,63 @@ class Claim:
             logger.info("{} starts at offset {}, as {} says.", label(self.which), position, self._chooser)
         # What is known of a record holds only while the log has that record.
         end = min(self.log.end, self.log.end if self.log.cut is None else self.log.cut)
-        attempts = [each for each in self._attempts if position <= each.offset < end]
+        attempts = [each for each in self._attempts if position <= each.offset < end or is_timer(each.offset)]
+        fed = [
+            each for each in claimant.routes.layouts.values() if each.inputs and claimant.routes.leads_to(each, topic)
+        ]
         journal = claimant.disk.new_journal(self.which, self._token)
         start = Start(
-            origin=Origin(self.which, self._token, self._assignment if self._stores else None),
+            origin=Origin(self.which, self._token, self._assignment if self._stores else None, self._shard),
             progress=self._progress,
-            routes=claimant.routes[topic],
+            routes=claimant.routes.branches_of(topic),
             ledger=Ledger(journal.grow_ledger, self._progress),
             attempts=AttemptsTable(journal.grow_attempts, attempts),
             choose=claimant.routes.chooser_of(topic) if claimant.routes[topic][1:] else None,
             topic_id=self._assignment.topic_id,
             epoch=self.log.epoch,
             first_count=self._first_count,
+            mark=self._shard.layout.mark if self._shard else FEEDS_A_STATE * bool(fed),
             histories=self._histories(attempts, end, refused),
+            timeline=self._timeline(any(each.timer_route is not None for each in fed)),
         )
         return start, journal
 
+    def _disagreement(self, shard: Shard) -> str:
+        """Empty if the commit and the state belong together, or an operator has moved the one and kept the other."""
+        layout, name = shard.layout, shard.layout.state.name
+        if not self._claimant.settings.keeps_changelogs:
+            return ""
+        if shard.is_new and self._mark == layout.mark:
+            return (
+                f"topic {layout.changelog} no longer has what was committed there. To go on with no state, stop the "
+                f"group and run kafkasup state reset {name}"
+            )
+        if shard.is_new or self._mark == layout.mark or self._is_moved:
+            return ""
+        what = "was moved or committed without it" if self._has_offset else "has expired or been deleted"
+        seek = f"kafkasup seek -p {self.which[0]}:{self.which[1]} --to {shard.head.offset} --state keep"
+        return (
+            f"the group's offset {what}, so records could count twice or never. The state was last changed at offset "
+            f"{shard.head.offset}. To go on from there, run {seek}. To start with none, run kafkasup state reset {name}"
+        )
+
+    def _timeline(self, feeds_a_clock: bool) -> Timeline | None:
+        timers = None if self._shard is None else timers_of(self._shard.layout, self.which[1])
+        follows_records = self.which[0] not in self._claimant.routes.internal
+        return Timeline(self._time, timers, follows_records=follows_records) if timers or feeds_a_clock else None
+
     def _histories(self, attempts: list[Attempts], end: int, refused: Iterable[int]) -> dict[int, History]:
-        suspects = {each.offset: each for each in self._suspects if each.offset < end}
+        suspects = {each.offset: each for each in self._suspects if each.offset < end or is_timer(each.offset)}
         stored, clock, histories = {each.offset: each for each in attempts}, self._claimant.clock, {}
         for offset in {**suspects, **stored}:
             suspect, own = suspects.get(offset), stored.get(offset)
             not_before = 0.0 if own is None else clock.now() + own.next_at_ms / 1000 - clock.wall()
             histories[offset] = History(suspect, suspect and failure_of_death(suspect.cause), own, not_before)
-        if (told := self.instruction) is not None and told.kind == "skip" and told.offset < end:
+        if (
+            (told := self.instruction) is not None
+            and told.kind == "skip"
+            and (told.offset < end or is_timer(told.offset))
+        ):
             histories[told.offset] = History().give_up(Failure(SKIPPED, told.reason))
         for offset in refused:
             histories.setdefault(offset, History()).send_alone()

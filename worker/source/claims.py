@@ -16,6 +16,7 @@ from kafkasup.worker.kafka.log_bounds import Bounds
 from kafkasup.worker.kafka.member import Member, Stored
 from kafkasup.worker.source.claim import Claim, Claimant, epoch_to_check
 from kafkasup.worker.source.listeners import Listeners
+from kafkasup.worker.source.restores import Restores
 from kafkasup.worker.source.starting_point import Log
 
 _TIMEOUT_S = 2
@@ -29,10 +30,19 @@ class Claimed(NamedTuple):
 
 
 class Claims:
-    def __init__(self, claimant: Claimant, cluster: Cluster, program: Program, listeners: Listeners, member: Member):
+    def __init__(
+        self,
+        claimant: Claimant,
+        cluster: Cluster,
+        program: Program,
+        listeners: Listeners,
+        member: Member,
+        restores: Restores,
+    ) -> None:
         self._claimant, self._cluster, self._program, self._listeners = claimant, cluster, program, listeners
-        self._member, self._now = member, claimant.clock.now
+        self._member, self._restores, self._now = member, restores, claimant.clock.now
         self._next_try = 0.0
+        self._restoring: list[PartitionId] = []
         self.wanted: dict[PartitionId, float] = {}
         """Assigned and not claimed yet, with the time of the assignment."""
         self._refused: dict[PartitionId, list[int]] = {}
@@ -41,9 +51,13 @@ class Claims:
     def want(self, partitions: Iterable[PartitionId], now: float) -> None:
         self.wanted |= dict.fromkeys(partitions, now)
 
-    def give_up(self, partitions: Iterable[PartitionId]) -> list[PartitionId]:
+    def give_up(self, partitions: list[PartitionId]) -> list[PartitionId]:
         """Returns those of them that were still wanted."""
+        self._restores.cancel(partitions)
         return [which for which in partitions if self.wanted.pop(which, None) is not None]
+
+    def stop_restoring(self) -> None:
+        self._restores.cancel(self.wanted)
 
     def remember_refused(self, which: PartitionId, offsets: list[int]) -> None:
         self._refused[which] = offsets
@@ -51,21 +65,32 @@ class Claims:
     def try_now(self) -> list[Claimed]:
         """Claim what can be claimed. Blocks for some seconds if the broker does not answer."""
         started = self._now()
-        if started < self._next_try:
+        if started < self._next_try or not (asked := self._not_restoring()):
             return []
-        claimed = self._claim()
-        self.give_up(each.start.origin.partition for each in claimed)
+        claimed = self._claim(asked)
+        for each in claimed:
+            self._restores.hand_on(each.start.origin.partition)
+            del self.wanted[each.start.origin.partition]
         if claimed:
             logger_for("took_over").info("Took over {}.", _starts(claimed))
         now = self._now()
         # As long a rest as the try took: the partitions that are at work share this thread.
-        waited = now - min(self.wanted.values(), default=now)
-        self._next_try = now + max(now - started, min(waited, 1), 0.02) if self.wanted else 0.0
+        left = [self.wanted[each] for each in asked if each in self.wanted and each not in self._restoring]
+        self._next_try = now + max(now - started, min(now - min(left), 1), 0.02) if left else 0.0
         return claimed
 
-    def _claim(self) -> list[Claimed]:
+    def _not_restoring(self) -> list[PartitionId]:
+        """The time of a restore does not count as a wait for the broker."""
+        for which in [each for each in self._restoring if not self._restores.is_running(each)]:
+            self._restoring.remove(which)
+            self.wanted |= {which: self._now()} if which in self.wanted else {}
+        return [each for each in self.wanted if each not in self._restoring]
+
+    def _claim(self, asked: list[PartitionId]) -> list[Claimed]:
         claimant, cluster = self._claimant, self._cluster
-        stored = self._member.committed(self.wanted, _TIMEOUT_S)
+        stored = self._member.committed(asked, _TIMEOUT_S)
+        self._restoring += filter(self._restores.begin, stored)
+        stored = {which: each for which, each in stored.items() if which not in self._restoring}
         described = cluster.describe({topic for topic, _ in stored})
         topics = {name: topic for name, topic in described.items() if isinstance(topic, Topic)}
         # Asking about a partition that has no leader would hold up the answer for all.
@@ -79,7 +104,7 @@ class Claims:
         uncommitted = sorted({topic for topic, number in logs if stored[topic, number].offset is None})
         counts = cluster.logs.first_counts({topic: topics[topic].partitions for topic in uncommitted})
         logs = {each: log for each, log in logs.items() if stored[each].offset is not None or each[0] in counts}
-        overdue = [each for each, since in self.wanted.items() if self._now() - since > _COMPLAIN_AFTER_S]
+        overdue = [e for e in asked if e not in self._restoring and self._now() - self.wanted[e] > _COMPLAIN_AFTER_S]
         if silent := [label(each) for each in overdue if each not in logs]:
             text = f"The broker has not yet said where to start {', '.join(silent)}. Still asking."
             claimant.problems.report(("claim", silent[0]), text, lasts_s=10)
@@ -88,7 +113,8 @@ class Claims:
             # A store that does not answer costs a timeout for each. Those that have been tried go to the back.
             until = self._now() + _TIMEOUT_S
             for which in [each for each in self.wanted if each in logs]:
-                claim = Claim(claimant, which, topics[which[0]].id, stored[which], logs[which], counts.get(which[0], 0))
+                known = topics[which[0]].id, stored[which], logs[which], counts.get(which[0], 0)
+                claim = Claim(claimant, which, *known, self._restores.shard_of(which))
                 claims += [claim] if self._attempt([claim], "its store", claim.ask_store) else []
                 self.wanted[which] = self.wanted.pop(which)
                 if self._now() > until:
@@ -109,7 +135,8 @@ class Claims:
 
     def _tell_of_missing_commits(self, claimed: list[Claimed], stored: Mapping[PartitionId, Stored]) -> None:
         settings = self._claimant.settings
-        starts = _starts([each for each in claimed if stored[each.start.origin.partition].offset is None])
+        new = [each for each in claimed if stored[each.start.origin.partition].offset is None]
+        starts = _starts([each for each in new if each.start.origin.partition[0] not in self._claimant.routes.internal])
         if starts and settings.start_alone is None:
             logger.info(
                 "Group {} has no commit for these partitions, and starts at {}. They are new to it, or its offsets "

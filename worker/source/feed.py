@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kafkasup.shared.ipc.instructions import Instruction
+from kafkasup.shared.timer_ids import is_timer
 from kafkasup.worker.core.metadata import Commit
 from kafkasup.worker.core.partition import Partition
 from kafkasup.worker.host.disk import Disk, Journal
@@ -46,7 +47,10 @@ class Feed:
     def committed(self, commit: Commit, disk: Disk) -> None:
         """The broker has it."""
         self.journal.remove_superseded()
-        if (told := self.instruction) and (told.kind == "seek" or commit.progress.is_finished(told.offset)):
+        if (told := self.instruction) is None:
+            return
+        has_fired = is_timer(told.offset) and not self.partition.has_history(told.offset)
+        if told.kind == "seek" or has_fired or commit.progress.is_finished(told.offset):
             disk.remove_instruction(self.partition.id, told)
             self.instruction = None
 

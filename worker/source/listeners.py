@@ -14,8 +14,9 @@ from kafkasup.worker.core.origin import PartitionId
 
 
 class Listeners:
-    def __init__(self, app: App, new_context: Callable[[], Context]) -> None:
-        self._app, self._new_context = app, new_context
+    def __init__(self, app: App, new_context: Callable[[], Context], hidden: list[str]) -> None:
+        """They are not told of the `hidden` topics, which are kafkasup's own."""
+        self._app, self._new_context, self._hidden = app, new_context, hidden
 
     def ask_where_to_start(self, offsets: Mapping[PartitionId, int | None]) -> dict[PartitionId, Target]:
         """Raises what a listener raises, and ValueError or TypeError for an answer that makes no sense."""
@@ -41,6 +42,8 @@ class Listeners:
                 logger.exception("The listener {} failed.", listener.name)
 
     def _call(self, listener: UserFunction, offsets: Mapping[PartitionId, int | None]) -> Any:
+        if not (offsets := {which: at for which, at in offsets.items() if which[0] not in self._hidden}):
+            return None
         context = [self._new_context()] if listener.wants_context else []
         with deadline(f"the listener {listener.name}"):
             refuse_unrun(answer := listener.call(dict(offsets), *context))

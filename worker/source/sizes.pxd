@@ -7,4 +7,4 @@ cdef object call
 
 @cython.locals(size="long long")
 cpdef list measured(list messages, long long most_records=*, long long most_bytes=*)
-cpdef headers_of(message, read)
+cdef _headers_of(message, read)

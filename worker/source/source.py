@@ -27,6 +27,7 @@ from kafkasup.worker.source.open_transactions import OpenTransactions
 
 _CATCH_UP_S = 0.01
 _REVIEW_EVERY_S = 0.05
+_REFUSED = "the broker has refused an output"
 _AFTER_A_CUT_S = 10
 """For queued records, which the log may have lost. One that keeps failing must not hold back the new ones."""
 
@@ -112,7 +113,7 @@ class Source:
             if partition.state is State.FENCED:
                 yield feed, "its store has another owner's token"
             elif partition.state is State.REFUSED:
-                yield feed, "the broker has refused an output"
+                yield feed, (partition.origin.shard and partition.origin.shard.failure) or _REFUSED
             elif feed.flow is Flow.DISPLACED:
                 # The client cannot seek a partition that ran out of range, but a new consumer with the
                 # same id costs no rebalance. First finish what we hold: the broker no longer has it.

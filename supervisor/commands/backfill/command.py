@@ -30,6 +30,7 @@ from kafkasup.supervisor.commands.backfill.plan import (
 )
 from kafkasup.supervisor.commands.backfill.repeats import repeats
 from kafkasup.supervisor.commands.backfill.setup import backfill_settings
+from kafkasup.supervisor.commands.backfill.states import OwnStates
 from kafkasup.supervisor.commands.flags import for_command
 from kafkasup.supervisor.commands.group import Group
 from kafkasup.supervisor.commands.own_supervisor import OwnSupervisor, Stop
@@ -65,21 +66,23 @@ def backfill(load: Load, wish: Wish, confirm: Callable[[], bool], *, afresh: boo
         (directory.path / "misses").unlink(missing_ok=True)
         write_plan(directory, plan)
     ends = {each.id: each.end for each in plan.spans}
-    own = partial(backfill_settings, load, plan.group, directory.path, Backfill(live.group, ends))
+    own = partial(backfill_settings, load, plan.group, directory.path, Backfill(live.group, ends, plan.until_ms))
     with closing(Group(replace(live, group=plan.group), cluster)) as group:
         open_ids = [each.id for each in plan.spans if each.start < each.end]
         if is_resumed and open_ids and set(group.committed(open_ids).values()) == {None}:
             _ask_before(["Kafka no longer knows how far it had come, so it starts the range again."], confirm)
         progress = _Progress(plan, group, cluster)
-        counts, code = (Counter[str](), 0) if progress.is_complete else _run(own, progress)
-        if progress.is_complete and plan.offsets:
+        states = OwnStates(program, replace(live.of_all_sets(), group=plan.group), directory, group, cluster)
+        is_done = progress.is_complete and (states.are_done or not plan.offsets)
+        counts, code = (Counter[str](), 0) if is_done else _run(own, progress, states)
+        if (is_done := is_done or (progress.is_complete and states.are_done)) and plan.offsets:
             group.delete()
     took = timedelta(seconds=round(time.monotonic() - began))
-    _say(f"This run handled {counts['processed'] - counts['dropped']:,} records in {took}.")
+    _say(f"This run handled {counts['handled']:,} records in {took}.")
     if counts["dropped"]:
         _say(f"Interceptors dropped {counts['dropped']:,}.")
     has_missed = _tell_of_misses(plan, [*read_misses(directory), *progress.cut], is_end_chosen=wish.until is not None)
-    if not progress.is_complete:
+    if not is_done:
         _say(f"Stopped after {progress.done:,} of {plan.offsets:,} offsets. Run the same command again to resume.")
         return code if code == EXIT_MISCONFIGURED else EXIT_INTERRUPTED
     shutil.rmtree(directory.path, ignore_errors=True)
@@ -132,7 +135,7 @@ class _Progress:
                 del self._open[which]
 
 
-def _run(load: Load, progress: _Progress) -> tuple[Counter[str], int]:
+def _run(load: Load, progress: _Progress, states: OwnStates) -> tuple[Counter[str], int]:
     """Returns the workers' counts, and the supervisor's exit code."""
     stop = Stop()
     with Meter(progress.total, progress.done) as meter:
@@ -143,8 +146,10 @@ def _run(load: Load, progress: _Progress) -> tuple[Counter[str], int]:
                 supervisor.process.wait(_LOOK_EVERY_S)
             with contextlib.suppress(Trouble):  # The workers report an outage, and wait for its end.
                 progress.look()
+                if progress.is_complete and not (stop.is_wanted or states.are_done):
+                    states.look()
             meter.show(progress.done)
-            if progress.is_complete and not stop.is_wanted:
+            if progress.is_complete and states.are_done and not stop.is_wanted:
                 stop.ask()
         return supervisor.finish(), supervisor.process.returncode
 

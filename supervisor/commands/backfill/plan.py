@@ -17,7 +17,7 @@ from kafkasup.supervisor.commands.reach import bounds_of, offsets_of
 from kafkasup.worker.core.origin import PartitionId
 from kafkasup.worker.kafka.cluster import Cluster
 
-_VERSION = 1
+_VERSION = 2
 _FOR_TRANSACTIONS_S = 2
 """A healthy producer's transaction ends within this."""
 
@@ -65,6 +65,8 @@ class Plan(msgspec.Struct):
     words: str
     """The range, with times such as -2h spelled out."""
     spans: list[Span]
+    until_ms: int = 0
+    """See `Backfill`. It is new in version 2."""
 
     @property
     def offsets(self) -> int:
@@ -79,8 +81,9 @@ def directory_for(settings: Settings, wish: Wish) -> RunDir:
 
 def make_plan(settings: Settings, cluster: Cluster, wish: Wish) -> Plan:
     """Raises Misconfigured or Trouble."""
-    start, until = wish.targets()
-    bounds = bounds_of(cluster, chosen_partitions(cluster.partitions(), wish.partitions))
+    (start, until), now = wish.targets(), datetime.now().astimezone()
+    existing = [(name, number) for name, topic in cluster.apps_topics().items() for number in range(topic.partitions)]
+    bounds = bounds_of(cluster, chosen_partitions(existing, wish.partitions))
     starts, ends = (offsets_of(cluster, each, bounds, sees_all=True) for each in (start, until))
     ends = {which: min(end, bounds[which].end) for which, end in ends.items()}
     deadline = time.monotonic() + _FOR_TRANSACTIONS_S
@@ -92,8 +95,10 @@ def make_plan(settings: Settings, cluster: Cluster, wish: Wish) -> Plan:
         first = min(max(starts[which], log.first), log.end)
         end = max(min(ends[which], log.readable_end), first)
         spans.append(Span(*which, first, end, max(ends[which] - end, 0)))
-    words = f"from {_spelled(start)} until {_spelled(datetime.now().astimezone() if until == 'latest' else until)}"
-    return Plan(_VERSION, f"{settings.group[:200]}-backfill-{secrets.token_hex(4)}", words, spans)
+    words = f"from {_spelled(start)} until {_spelled(until := now if until == 'latest' else until)}"
+    is_whole = not any(each.withheld for each in spans)
+    until_ms = int(min(until, now).timestamp() * 1000) if isinstance(until, datetime) and is_whole else 0
+    return Plan(_VERSION, f"{settings.group[:200]}-backfill-{secrets.token_hex(4)}", words, spans, until_ms)
 
 
 def write_plan(directory: RunDir, plan: Plan) -> None:

@@ -70,6 +70,8 @@ def _take_directory(given: Settings, *, keeps_state: bool) -> RunDir:
         for folder in (directory.journals, directory.deaths, directory.members, directory.instructions):
             shutil.rmtree(folder)
         discard(directory.pauses)
+        for folder in (directory.states, directory.tables):
+            shutil.rmtree(folder, ignore_errors=True)
     return directory
 
 

@@ -22,9 +22,9 @@ from kafkasup.supervisor.commands.records.lines import LineReader, Shape
 from kafkasup.worker.app.routes import Subscription
 from kafkasup.worker.kafka.cluster import Cluster, Topic
 from kafkasup.worker.kafka.destinations import Destinations
+from kafkasup.worker.kafka.own_topics import TIMEOUT_S, outcome_of
 from kafkasup.worker.kafka.writer import Writer, deliver
 from kafkasup.worker.problems import Problems
-from kafkasup.worker.sink.dead_letter_topics import TIMEOUT_S, outcome_of
 
 _LONGEST_LINE = 64 << 20
 _CHUNK_BYTES = 1 << 20

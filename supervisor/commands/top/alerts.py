@@ -8,11 +8,13 @@ from kafkasup.shared.config.kinds import format_ranges
 from kafkasup.shared.ipc.board import WorkerState
 from kafkasup.shared.ipc.problems import ProblemKind
 from kafkasup.shared.ipc.views import SKIP_ALL
+from kafkasup.shared.timer_ids import offset_text
 from kafkasup.supervisor.commands.top.figures import amount, duration, percent
 from kafkasup.supervisor.commands.top.rows import PartitionRow, Snapshot
 from kafkasup.supervisor.holders import Owned
+from kafkasup.supervisor.states import remarks_on
 
-Kind = Literal["DOWN", "FAULT", "PROBLEM", "HELD", "PAUSED", "LAG", "SKEW", "KEY", "NOTE"]
+Kind = Literal["DOWN", "FAULT", "PROBLEM", "HELD", "PAUSED", "LAG", "STATE", "SKEW", "KEY", "NOTE"]
 HINTS: tuple[Kind, ...] = "SKEW", "KEY", "NOTE"
 """These give way to the other kinds."""
 
@@ -40,6 +42,7 @@ def alerts_of(snapshot: Snapshot, flags: str = "") -> list[Alert]:
         *(each for each in holders if each.kind == "HELD"),
         *_pauses(snapshot),
         *_unknown_lag(snapshot),
+        *(Alert("STATE", each.text) for each in remarks_on(snapshot.states) if each.is_waiting),
         *(Alert("SKEW", text) for text in snapshot.overview.advice),
         *_skew(snapshot),
         *_hot_keys(snapshot),
@@ -83,7 +86,7 @@ def _holder(owned: Owned) -> Alert:
     holder, call, slot = owned.holder, owned.call, owned.worker.slot
     assert holder is not None
     is_batch = call is not None and call.span > 1
-    facts = [f"{owned.label}@{holder.offset} for {duration(owned.held_s)} on slot {slot}"]
+    facts = [f"{owned.label}@{offset_text(holder.offset)} for {duration(owned.held_s)} on slot {slot}"]
     if call is not None:
         facts.append(f"in {'a batch' if is_batch else 'its handler'} for {duration(call.age_s)}")
         facts += [f"lent to slot {owned.runner.slot}"] if call.is_borrowed else []
@@ -99,7 +102,7 @@ def _holder(owned: Owned) -> Alert:
     # `skip` refuses a running batch. A record that has not run is not to blame, and nor is one that met an outage.
     is_outage = any(problem.kind is ProblemKind.OUTAGE for problem in owned.worker.problems)
     if not (is_batch or is_outage) and (call is not None or holder.error):
-        commands.append(f"skip {owned.view.topic}:{owned.view.number}:{holder.offset}")
+        commands.append(f"skip {owned.view.topic}:{owned.view.number}:{offset_text(holder.offset)}")
     return Alert("HELD", ", ".join(facts), tuple(commands))
 
 

@@ -17,6 +17,7 @@ from kafkasup.supervisor.commands.top.trends import RATE_OVER_S, TREND_OVER_S, r
 from kafkasup.supervisor.control import ask, ask_for_overview, ask_if_running
 from kafkasup.supervisor.holders import owned_partitions
 from kafkasup.supervisor.protocol import GetSettings, GetStatus
+from kafkasup.supervisor.states import states_of
 
 _SHORTEST_BROKER_INTERVAL_S = 1
 """Commits come no faster by default, and the broker serves others too."""
@@ -52,7 +53,7 @@ class Feed:
         except Misconfigured as error:
             pauses = Pauses(overview.group)
             overview.problems.append(str(error))
-        sample = HostSample(overview, owned_partitions(overview, run_dir), pauses)
+        sample = HostSample(overview, owned_partitions(overview, run_dir), pauses, states_of(overview, run_dir))
         earlier = self._host
         if self._broker is None or overview.pid != earlier[-1].overview.pid:
             # Another supervisor counts from zero, and may have another group.

@@ -11,7 +11,14 @@ from kafkasup.supervisor.commands.top.alerts import HINTS, Alert, Kind
 from kafkasup.supervisor.commands.top.grid import cut, plain
 
 _INDENT = 8
-_STYLES: dict[Kind, str] = {"PAUSED": "yellow", "LAG": "yellow", "SKEW": "magenta", "KEY": "magenta", "NOTE": "blue"}
+_STYLES: dict[Kind, str] = {
+    "PAUSED": "yellow",
+    "LAG": "yellow",
+    "STATE": "yellow",
+    "SKEW": "magenta",
+    "KEY": "magenta",
+    "NOTE": "blue",
+}
 
 
 def alert_lines(alert: Alert, width: int | None, most: int | None = None) -> list[Text]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from kafkasup.shared.ipc.board import WorkerState
 from kafkasup.shared.ipc.pauses import Pauses
+from kafkasup.shared.ipc.states import StateViews
 from kafkasup.supervisor.commands.top import trends
 from kafkasup.supervisor.commands.top.samples import BrokerSample, HostSample, Samples
 from kafkasup.supervisor.commands.top.trends import Excess, Pace, Trend, outliers, pace_of, trend_of
@@ -97,6 +98,7 @@ class WorkerRow:
 class Snapshot:
     overview: Overview
     pauses: Pauses
+    states: StateViews
     workers: list[WorkerRow]
     partitions: list[PartitionRow]
     host_error: str
@@ -117,7 +119,9 @@ def snapshot_of(samples: Samples, now: float, interval_s: float) -> Snapshot:
     partitions = _partition_rows(host, samples.broker, is_stale=bool(broker_error))
     holding = {row.owned.worker.slot for row in partitions if row.owned and row.held_s}
     workers = _worker_rows(samples.host, holding)
-    return Snapshot(host.overview, host.pauses, workers, partitions, host_error, host_age_s, broker_error, broker_age_s)
+    return Snapshot(
+        host.overview, host.pauses, host.states, workers, partitions, host_error, host_age_s, broker_error, broker_age_s
+    )
 
 
 def _worker_rows(samples: tuple[HostSample, ...], holding: set[int]) -> list[WorkerRow]:

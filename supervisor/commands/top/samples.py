@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from kafkasup.shared.ipc.lags import Lag
 from kafkasup.shared.ipc.pauses import Pauses
+from kafkasup.shared.ipc.states import StateViews
 from kafkasup.supervisor.holders import Owned
 from kafkasup.supervisor.overview import Overview
 from kafkasup.worker.core.origin import PartitionId
@@ -14,6 +15,7 @@ class HostSample(NamedTuple):
     overview: Overview
     owned: Mapping[PartitionId, Owned]
     pauses: Pauses
+    states: StateViews = StateViews()
 
     @property
     def at(self) -> float:

@@ -7,6 +7,7 @@ from rich.text import Text
 
 from kafkasup.shared.config.kinds import SCHEME_NAMES, format_ranges
 from kafkasup.shared.ipc.board import WorkerState
+from kafkasup.shared.timer_ids import offset_text
 from kafkasup.supervisor.commands.top.figures import amount, bar, duration, percent, size, sparkline
 from kafkasup.supervisor.commands.top.grid import Column, grid, plain
 from kafkasup.supervisor.commands.top.rows import PartitionRow, Snapshot, WorkerRow
@@ -161,4 +162,4 @@ def _held_by(row: PartitionRow) -> Text:
     if row.owned.held_s < _WORTH_NAMING_AFTER_S and not holder.error:
         return Text()
     style = "red" if row.held_s and not holder.has_asked_to_wait else ""
-    return plain(f"@{holder.offset} {duration(row.owned.held_s)} try {holder.attempt}", style)
+    return plain(f"@{offset_text(holder.offset)} {duration(row.owned.held_s)} try {holder.attempt}", style)

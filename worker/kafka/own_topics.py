@@ -1,7 +1,7 @@
-"""Creates the topics for dead letters and replay marks: as durable as the topic that they serve, and with no expiry."""
+"""Creates the topics that kafkasup needs: as durable as the topic that they serve, and with no expiry."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
@@ -9,13 +9,17 @@ from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import ConfigResource, ConfigSource, NewTopic  # type: ignore[attr-defined]
 
 from kafkasup.shared.logs import logger
+from kafkasup.worker.core.origin import PartitionId
 from kafkasup.worker.kafka.cluster import Cluster
 
 _HEADROOM_BYTES = 65536
-"""For the headers that a dead letter adds to its record."""
+"""For the headers that a dead letter or a forwarder adds to its record."""
 TIMEOUT_S = 5
 _DAY_MS = 86_400_000
 _FOR_EVER = {"retention.ms": "-1", "retention.bytes": "-1"}
+_COMPACTED = {"cleanup.policy": "compact"}
+_OF_A_CHANGELOG = _COMPACTED | {"segment.bytes": str(64 << 20)}
+"""The newest segment is never compacted, so a restore reads all of that. By default it has 1 GB."""
 _NOT_ALLOWED = KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG, KafkaError.INVALID_REQUEST
 """How clusters refuse a topic for its settings."""
 
@@ -34,12 +38,26 @@ def create_dead_letter_topic(cluster: Cluster, name: str, source: str) -> str:
 
 def create_for_letters(cluster: Cluster, name: str, source: str, *, dry_run: bool) -> Creation:
     """A compacted topic would keep only the last letter of each key, and refuse those with none."""
-    return _create(cluster, name, source, cluster.topics[source].partitions, may_compact=False, dry_run=dry_run)
+    return _create(cluster, name, source, cluster.topics[source].partitions, [_FOR_EVER], dry_run=dry_run)
 
 
 def create_for_marks(cluster: Cluster, name: str, source: str) -> Creation:
     """Where nothing may be compacted, it gets the retention that the letters got."""
-    return _create(cluster, name, source, 1, may_compact=True, dry_run=False)
+    return _create(cluster, name, source, 1, [_COMPACTED, _FOR_EVER], dry_run=False)
+
+
+def create_changelog(cluster: Cluster, name: str, source: str, *, dry_run: bool = False) -> Creation:
+    """State that expired would be lost, so nothing less than compaction will do."""
+    partitions, lasting = cluster.topics[source].partitions, [_OF_A_CHANGELOG, _COMPACTED]
+    return _create(cluster, name, source, partitions, lasting, dry_run=dry_run, may_expire=False, holds_records=False)
+
+
+def create_repartition(
+    cluster: Cluster, name: str, inputs: Sequence[PartitionId], *, dry_run: bool = False
+) -> Creation:
+    """It is like the input that has the most partitions."""
+    source, last = max(inputs, key=lambda which: which[1])
+    return _create(cluster, name, source, last + 1, [_FOR_EVER], dry_run=dry_run)
 
 
 def settings_of(cluster: Cluster, topic: str) -> dict[str, str]:
@@ -53,7 +71,18 @@ def retention_of(settings: Mapping[str, str], unit: str) -> float:
     return limit if limit >= 0 and "delete" in settings.get("cleanup.policy", "delete") else math.inf
 
 
-def _create(cluster: Cluster, name: str, source: str, partitions: int, *, may_compact: bool, dry_run: bool) -> Creation:
+def _create(
+    cluster: Cluster,
+    name: str,
+    source: str,
+    partitions: int,
+    lasting: list[dict[str, str]],
+    *,
+    dry_run: bool,
+    may_expire: bool = True,
+    holds_records: bool = True,
+) -> Creation:
+    """It gets the first of the `lasting` settings that the cluster allows."""
     if cluster.is_embedded or cluster.is_dry_run:
         return Creation()
     of_source, replicas, admin = _entries_of(cluster, source), cluster.topics[source].replicas, cluster.admin
@@ -62,10 +91,9 @@ def _create(cluster: Cluster, name: str, source: str, partitions: int, *, may_co
     entry = of_source.get("min.insync.replicas")
     if entry is not None and ConfigSource(entry.source) == ConfigSource.DYNAMIC_TOPIC_CONFIG:
         config[entry.name] = entry.value
-    if "max.message.bytes" in of_source:
+    if holds_records and "max.message.bytes" in of_source:
         config["max.message.bytes"] = str(min(int(of_source["max.message.bytes"].value) + _HEADROOM_BYTES, 2**31 - 1))
-    lasting = [{"cleanup.policy": "compact"}] * may_compact + [_FOR_EVER]
-    for retention in (*lasting, *_lesser_retentions(of_source)):
+    for retention in (*lasting, *(_lesser_retentions(of_source) if may_expire else ())):
         wanted = NewTopic(name, partitions, replicas, config=config | retention)
         (asked,) = admin.create_topics([wanted], request_timeout=TIMEOUT_S, validate_only=dry_run).values()
         if not (isinstance(error := outcome_of(asked), KafkaError) and error.code() in _NOT_ALLOWED):
