@@ -7,9 +7,14 @@ import time
 import recording_app
 import sending_app
 from recording_app import say
+from tally import add_tally
+
+from kafkasup import App
 
 HOST = os.environ["CHAOS_HOST"]
 app = sending_app.app if "OUT" in os.environ else recording_app.app
+if "TALLY" in os.environ:
+    add_tally(app := App(), [], os.environ["TALLY"], forwards=int(os.environ["FORWARDS"]), obey=recording_app.handle)
 recording_app.identify = lambda record: json.loads(record.value)["id"]
 
 

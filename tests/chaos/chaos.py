@@ -18,9 +18,9 @@ from rich.table import Table
 
 from deploy.kafka.cluster import Cluster
 from tests.chaos.allowances import Allowances
-from tests.chaos.deck import DECK, KINDS, deal
+from tests.chaos.deck import DECK, KINDS, STATE_DECK, deal
 from tests.chaos.evidence import MODES, Burst, Fault
-from tests.chaos.verdict import judge
+from tests.chaos.state import STATE_MODES, StateWorld
 from tests.chaos.world import World
 from tests.support import promises
 from tests.support.kafka import Kafka
@@ -53,7 +53,7 @@ def strike(world, burst, draw):
 def run_chaos(scene, seed, plan, mode, shares_work=False):
     """`plan` has the names of each burst's faults. Returns whether every check passed."""
     console, draw, bursts = Console(highlight=False, markup=False, soft_wrap=True), random.Random(seed), []
-    with World(scene, seed, mode, shares_work) as world:
+    with (StateWorld if mode in STATE_MODES else World)(scene, seed, mode, shares_work) as world:
         for host in "ab":
             world.start(host)
         world.wait_settled()
@@ -71,9 +71,9 @@ def run_chaos(scene, seed, plan, mode, shares_work=False):
             world.stop(host)
         evidence = world.evidence(bursts)
     (scene.folder / "evidence.pickle").write_bytes(pickle.dumps(evidence))
-    verdict = judge(evidence)
+    verdict = world.judge(evidence)
     verdict.broken["over the memory limit"] = list(promises.over_budget(peaks, MEMORY_LIMIT))
-    if shares_work:
+    if shares_work and mode != "forwarded-state":
         allowances = Allowances(evidence)
         lent = sum(allowances.owner_of(run) != run.pid for run in evidence.runs)
         console.print(f"{lent} calls were of records that another worker had lent.")
@@ -109,14 +109,17 @@ def main():
     parser.add_argument("--faults", type=int, default=len(DECK), help="by default every kind, at least once")
     parser.add_argument("--at-once", type=int, choices=(1, 2, 3), default=3, help="the most faults in a burst")
     parser.add_argument("--burst", action="append", metavar="'A + B'", help="run these faults instead; repeatable")
-    parser.add_argument("--outputs", choices=MODES, help="what handlers send; by default each for a part of the bursts")
+    parser.add_argument("--outputs", choices=MODES + STATE_MODES, help="what handlers do; by default each in turn")
     parser.add_argument(
         "--share-work",
         action=argparse.BooleanOptionalAction,
         help="and --preload; by default for a quarter of the bursts",
     )
     options = parser.parse_args()
-    plan = [each.split(" + ") for each in options.burst or ()] or deal(options.seed, options.faults, options.at_once)
+    deck = STATE_DECK if options.outputs in STATE_MODES else DECK
+    plan = [each.split(" + ") for each in options.burst or ()] or deal(
+        options.seed, options.faults, options.at_once, deck
+    )
     if unknown := {name for names in plan for name in names} - KINDS.keys():
         parser.error(f"there is no fault {unknown.pop()!r}. These exist: {'; '.join(KINDS)}")
     for number in (signal.SIGTERM, signal.SIGHUP):
@@ -127,13 +130,16 @@ def main():
         parts = [(mode, bool(options.share_work)) for mode in ([options.outputs] if options.outputs else MODES)]
         if options.share_work is None and not options.outputs:
             parts.append((MODES[options.seed % len(MODES)], True))
-        parts, passed = parts[: len(plan)], True
-        for number, (mode, shares_work) in enumerate(parts):
+        parts, passed = [(*part, plan[n :: len(parts)]) for n, part in enumerate(parts[: len(plan)])], True
+        if not (options.outputs or options.burst):
+            with_state = deal(options.seed, options.faults // 2, options.at_once, STATE_DECK)
+            parts += [(mode, bool(options.share_work), with_state[n::2]) for n, mode in enumerate(STATE_MODES)]
+        for mode, shares_work, own_plan in parts:
             print(f"Outputs: {mode}.{' Workers share work.' * shares_work}", flush=True)
             (own := folder / f"{mode}{'-shared' * shares_work}").mkdir()
             scene = Scene(Kafka(cluster), own)
             try:
-                passed &= run_chaos(scene, options.seed, plan[number :: len(parts)], mode, shares_work)
+                passed &= run_chaos(scene, options.seed, own_plan, mode, shares_work)
             finally:
                 scene.end()
                 for node in cluster.nodes.values():

@@ -46,17 +46,20 @@ KINDS = {
     "cut a log, hosts killed": Kind(partial(cluster.cut_log, cluster.while_killed), _CUT | {"host"}, 17),
 }
 DECK = [name for name, kind in KINDS.items() for _ in range(kind.copies)]
+KINDS["lose a disk"] = Kind(faults.lose_disk, {"host"}, 8)
+STATE_DECK = [name for name in DECK if not name.startswith(("cut a", "add a"))] + ["lose a disk"] * 5
+"""State cannot be exact over records that Kafka has lost, and it waits if keys move to new partitions."""
 
 
-def deal(seed, count, at_once=3):
+def deal(seed, count, at_once=3, deck=DECK):
     """`count` faults from one shuffled deck after another, in bursts of two to `at_once`, or singly if that is 1."""
     draw, bursts = random.Random(seed), []
-    sizes = [len(DECK)] * (count // len(DECK)) + [count % len(DECK)]
+    sizes = [len(deck)] * (count // len(deck)) + [count % len(deck)]
     if sizes[-1] == 1 and count > 1:  # It would have no other to overlap with.
-        sizes[-2:] = [len(DECK) + 1]
+        sizes[-2:] = [len(deck) + 1]
     for size in sizes:
         while True:
-            dealt = _bursts_of((draw.sample(DECK, len(DECK)) + draw.sample(DECK, 1))[:size], at_once)
+            dealt = _bursts_of((draw.sample(deck, len(deck)) + draw.sample(deck, 1))[:size], at_once)
             if all(len(burst) >= min(2, at_once, count) for burst in dealt):
                 break
         bursts += draw.sample(dealt, len(dealt))

@@ -5,6 +5,7 @@ none may count on the state in which it finds the world, and none may undo its f
 """
 
 import contextlib
+import shutil
 import time
 
 import psutil
@@ -63,6 +64,13 @@ def hosts_killed(world, fault, hosts):
 def kill_supervisor(world, fault, draw):
     with hosts_killed(world, fault, draw.choice("ab")):
         pass
+    return world.wait_flowing() - fault.began
+
+
+def lose_disk(world, fault, draw):
+    """The host comes back with no local state, and with no member ids, so its old sessions have to run out."""
+    with hosts_killed(world, fault, host := draw.choice("ab")):
+        shutil.rmtree(world.scene.folder / f"run-{host}")
     return world.wait_flowing() - fault.began
 
 

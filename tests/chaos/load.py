@@ -25,6 +25,7 @@ class Load:
         """Where each record was written, by its id."""
         self.ends = Counter()
         """One past the highest offset that each partition has acknowledged."""
+        self.more_orders = lambda draw: {}
         self._topic = topic
         self._draw = random.Random(seed)
         # An idempotent producer can fail for good when the log is cut. This one may write a record twice
@@ -56,7 +57,8 @@ class Load:
                 return None
             record_id, self.next_id = self.next_id, self.next_id + 1
             self._unanswered[record_id] = partition
-            value, key = json.dumps({"id": record_id} | orders), f"k{self._draw.randrange(KEYS_IN_A_PARTITION)}"
+            value = json.dumps({"id": record_id} | orders | self.more_orders(self._draw))
+            key = f"k{partition}-{self._draw.randrange(KEYS_IN_A_PARTITION)}"
             self._producer.produce(self._topic, value, key, partition, on_delivery=partial(self._note, record_id))
             return record_id
 

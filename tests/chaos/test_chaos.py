@@ -18,3 +18,9 @@ def test_a_short_chaos_run(cluster_scene):
 def test_a_short_chaos_run_with_transactions(cluster_scene):
     plan = [["kill the transaction coordinator", "kill a worker", "poison: raise"], ["freeze a worker", "reload"]]
     assert run_chaos(cluster_scene, seed=0, plan=plan, mode="exactly-once")
+
+
+@pytest.mark.long
+def test_a_short_chaos_run_with_state(cluster_scene):
+    plan = [["kill a leader", "lose a disk", "poison: raise"], ["freeze a worker", "lose a disk"]]
+    assert run_chaos(cluster_scene, seed=0, plan=plan, mode="forwarded-state")

@@ -13,6 +13,7 @@ from tests.chaos.commit_log import CommitLog
 from tests.chaos.evidence import ATTEMPTS, HANDLER_TIMEOUT_S, SESSION_S, Entry, Evidence, Owner, Process
 from tests.chaos.load import Load
 from tests.chaos.outputs import read_outputs
+from tests.chaos.verdict import judge
 from tests.support import promises
 from tests.support.kafka import OFFSETS_TOPIC, TRANSACTIONS_TOPIC, origin_of
 from tests.support.waiting import wait_until
@@ -33,16 +34,21 @@ _CLIENT = {"socket.timeout.ms": 4000, "topic.metadata.refresh.interval.ms": 500,
 
 
 class World:
-    def __init__(self, scene, seed, mode, shares_work):
+    more_partitions = 0
+    """Those of kafkasup's own topics that the group reads."""
+
+    def __init__(self, scene, seed, mode, shares_work, **config):
         self._shares_work, self._plans = shares_work, _SHARING_HOSTS if shares_work else _HOSTS
         self.scene, self.kafka, self.cluster = scene, scene.kafka, scene.kafka.broker
-        self.topic = scene.topic(PARTITIONS, replication=3)
+        self.topic = scene.topic(PARTITIONS, replication=3, **config)
         self._letters = self.kafka.create_topic(3, f"{self.topic}-dlt", replication=3)
         self._mode, self._out = mode, self.kafka.create_topic(6, replication=3, min_insync_replicas=2)
         self.kafka.producer(**{"transactional.id": scene.group}).init_transactions(60)  # That makes their topic.
         self.topics = self.topic, self._letters, self._out, OFFSETS_TOPIC, TRANSACTIONS_TOPIC
-        for app in (Path(__file__).with_name("app.py"), Path(promises.__file__).with_name("sending_app.py")):
+        support = Path(promises.__file__).parent
+        for app in (Path(__file__).with_name("app.py"), support / "sending_app.py", support / "tally.py"):
             shutil.copy(app, scene.folder)
+        self.env = {} if mode == "none" else {"OUT": self._out}
         self.hosts = {}
         self.refusals = []
         """What commands said when they failed, and were tried again."""
@@ -67,8 +73,7 @@ class World:
 
     def start(self, host):
         flags = [*_COMMON, *self._plans[host][0], *["--exactly-once"] * (self._mode == "exactly-once")]
-        env = {"CHAOS_HOST": host} | ({} if self._mode == "none" else {"OUT": self._out})
-        self.hosts[host] = self.scene.start(*flags, host=host, env=env)
+        self.hosts[host] = self.scene.start(*flags, host=host, env={"CHAOS_HOST": host} | self.env)
 
     def stop(self, host):
         assert (code := self.hosts.pop(host).stop()) == 0, f"Host {host} stopped with exit code {code}."
@@ -130,7 +135,7 @@ class World:
             shares = [len(member.assignment.topic_partitions) for member in group.members]
             seen.append((group.state, shares))
             is_whole = group.state == ConsumerGroupState.STABLE and len(shares) == expected
-            return is_whole and min(shares) > 0 and sum(shares) == self.load.partitions
+            return is_whole and min(shares) > 0 and sum(shares) == self.load.partitions + self.more_partitions
 
         self.kafka.wait_in_sync(*self.topics)
         self.kafka.elect_preferred()
@@ -142,6 +147,9 @@ class World:
         self._load_ended.set()
         self._producing.result()
         self.wait_committed({number: end for (_, number), end in self.kafka.ends(self.topic).items()})
+
+    def judge(self, evidence):
+        return judge(evidence)
 
     def evidence(self, bursts):
         self.commit_log.wait_caught_up()

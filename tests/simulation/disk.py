@@ -9,6 +9,7 @@ from kafkasup.shared.ipc.pauses import Pauses
 from kafkasup.worker.core.breaker import draw_allowance
 from kafkasup.worker.core.ledger import FIRST_CELL
 from kafkasup.worker.host.disk import Leftovers
+from kafkasup.worker.host.local_copy import LocalCopy, connect
 from tests.simulation.process import Step
 
 WHOLE = slice(None)
@@ -24,6 +25,8 @@ class RunDir:
         self.journals = defaultdict(dict)
         """By partition, and then by token and kind."""
         self.deaths, self.members, self.allowances = {}, {}, {}
+        self.copies = defaultdict(dict)
+        """By changelog and partition: each database, with the process that has it."""
         self.pauses, self.instructions = Pauses(group), {}
 
     def member_prefix(self):
@@ -109,12 +112,22 @@ class Journal:
         files.pop(name, None)
 
 
+class Copy(LocalCopy):
+    def __init__(self, connection, on_close, step):
+        super().__init__(connection, on_close)
+        self._step = step
+
+    def write(self, entries, place):
+        self._step(Step.JOURNAL)
+        super().write(entries, place)
+
+
 class Disk:
     """One process's way to the run directory."""
 
     def __init__(self, process):
         self._run_dir, self._step, self._world = process.run_dir, process.step, process.world
-        self.last_told = {}
+        self._process, self.last_told = process, {}
         """By partition: what it found when it last looked for an instruction."""
 
     def new_journal(self, partition, token):
@@ -124,6 +137,20 @@ class Disk:
 
     def open_ledger(self, partition, token, count):
         return SharedWords(self._run_dir.journals[partition].get((token, "ledger")) or [0] * count, count, self._step)
+
+    def open_copy(self, changelog):
+        def close(deletes):
+            holders[connection] = None
+            if deletes:
+                del holders[connection]
+
+        holders = self._run_dir.copies[changelog]
+        free = [each for each, holder in holders.items() if holder is None or holder.code is not None]
+        holders[connection := free[-1] if free else connect(":memory:")] = self._process
+        return Copy(connection, close, self._step)
+
+    def remove_unused_copies(self):
+        pass
 
     def has_journal(self, partition):
         return bool(self._run_dir.journals[partition])

@@ -29,7 +29,17 @@ class Faults:
     def __init__(self, world):
         self._world, self._scheduler, self._random = world, world.scheduler, world.scheduler.random
         self._operator = Operator(world)
-        weights = {
+        weights, share = self.kinds(), self._random.choice((0.2, 0.5))
+        self._weights = {kind: weight for kind, weight in weights.items() if self._random.random() < share} or weights
+        self._per_s = self._random.choice((0.2, 0.5, 3) if world.scenario.sharers else (1, 3, 8))
+        self._steps = [each for each in Step if each is not Step.LINK or world.scenario.sharers]
+        self._is_over = False
+        world.history.on_loan = self._strike_at_a_loan
+        self._scheduler.after(self._random.random(), self._strike)
+
+    def kinds(self):
+        """With how often each strikes."""
+        return {
             self._kill: 4,
             self._kill_at_a_step: 10,
             self._freeze: 3,
@@ -53,13 +63,6 @@ class Faults:
             self._skip: 2,
             self._skip_all_failing: 1,
         }
-        share = self._random.choice((0.2, 0.5))
-        self._weights = {kind: weight for kind, weight in weights.items() if self._random.random() < share} or weights
-        self._per_s = self._random.choice((0.2, 0.5, 3) if world.scenario.sharers else (1, 3, 8))
-        self._steps = [each for each in Step if each is not Step.LINK or world.scenario.sharers]
-        self._is_over = False
-        world.history.on_loan = self._strike_at_a_loan
-        self._scheduler.after(self._random.random(), self._strike)
 
     def end(self):
         """What is under way still takes its time."""

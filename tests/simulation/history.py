@@ -140,6 +140,12 @@ class History(Observer):
             call.answered_at = self._stamp()
             calls.remove(call)
 
+    def giving_up(self, settings, message):
+        if settings.on_failure == "skip":
+            self.given_up(message)
+        elif settings.exactly_once:
+            self.enclosed_at.setdefault(message, self._stamp())
+
     def given_up(self, message):
         self.given_up_at.setdefault(message, self._stamp())
         self.done.add(message)

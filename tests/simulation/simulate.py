@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from greenlet import getcurrent
 
 from kafkasup.shared.logs import logger
+from tests.simulation.state.world import StateWorld
 from tests.simulation.world import World
 
 
@@ -32,8 +33,12 @@ def _log_to(sink):
         yield
 
 
+def has_state(seed):
+    return seed % 10 >= 8
+
+
 def run_seed(seed, trace=None, sharers=None):
-    world = World(seed, trace, sharers=sharers)
+    world = (StateWorld if has_state(seed) else World)(seed, trace, sharers=sharers)
     with _log_to(trace and (lambda line: world.note("LOG {}", line.rstrip()))):
         return world.run()
 
@@ -86,6 +91,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=600, help="how much CPU time")
     parser.add_argument("--failures", type=int, default=1, help="how many failed seeds")
     parser.add_argument("--sharers", type=int, help="in every seed, so many workers on a host share work")
+    parser.add_argument("--state", action="store_true", help="only seeds whose app has state: those that end in 8 or 9")
     parser.add_argument("--trace", action="store_true", help="print all that happens, with the workers' logs")
     options, tally = parser.parse_args(), Tally()
 
@@ -95,9 +101,10 @@ def main():
 
     signal.signal(signal.SIGINT, end_after_this_seed)
     logger.remove()
+    seeds = filter(has_state, itertools.count(options.seed)) if options.state else itertools.count(options.seed)
     gc.freeze()
     gc.disable()  # Nearly all of a seed's objects live until its end.
-    for seed in itertools.islice(itertools.count(options.seed), options.seeds):
+    for seed in itertools.islice(seeds, options.seeds):
         tally.add(outcome := run_seed(seed, print if options.trace else None, options.sharers))
         if outcome.broken:
             print(outcome.explain(f" --sharers {options.sharers}" if options.sharers else ""), flush=True)

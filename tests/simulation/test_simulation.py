@@ -10,7 +10,7 @@ from tests.simulation.bugs import BUGS, planted
 from tests.simulation.planted import hunt
 from tests.simulation.simulate import run_seed
 
-SEEDS = range(1, 8)
+SEEDS = range(1, 10)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -174,7 +174,7 @@ class WorkerProcess(Process, Worker):
             slot=self.slot,
             program=program,
             rows=self.rows,
-            cluster=Cluster(self.network, program.routes.names, settings.drain_timeout + 10),
+            cluster=world.cluster_of(self.network, program.routes.names, settings.drain_timeout + 10),
             disk=self.disk,
             problems=Problems(self.clock),
             clock=self.clock,
@@ -199,10 +199,8 @@ class WorkerProcess(Process, Worker):
         self.end(parts.shutdown.exit_code)
 
     def _note_giving_up(self, event):
-        if isinstance(event, GivenUp) and self.settings.on_failure == "skip":
-            self.world.history.given_up(event.job.message)
-        elif isinstance(event, GivenUp) and self.settings.exactly_once:
-            self.world.history.enclosed_at.setdefault(event.job.message, self.scheduler.stamp())
+        if isinstance(event, GivenUp):
+            self.world.history.giving_up(self.settings, event.job.message)
 
     def _wait_for(self, alive):
         parts, shutdown = self.parts, self.parts.shutdown

@@ -14,6 +14,7 @@ from tests.simulation.faults import Faults
 from tests.simulation.history import History
 from tests.simulation.host import Host
 from tests.simulation.kafka.broker import Broker
+from tests.simulation.kafka.cluster import Cluster
 from tests.simulation.mishaps import Mishaps
 from tests.simulation.scenario import draw_scenario
 from tests.simulation.scheduler import Scheduler
@@ -49,19 +50,33 @@ class Outcome:
 
 
 class World:
+    cluster_of, faults_of = Cluster, Faults
+
     def __init__(self, seed, trace=None, scenario=None, sharers=None):
         """`trace` gets a line for all that happens."""
         self._seed, self._trace = seed, trace
         self.scheduler = Scheduler(Random(seed))
-        self.scenario = scenario or draw_scenario(self.scheduler.random, sharers)
+        self.scenario = scenario or self._draw(sharers)
         self.pids, self.faults = itertools.count(100), Counter()
-        self.history, self.mishaps = History(self), Mishaps(self)
+        self._build()
         self.broker = Broker(self.scheduler, self.history, self.mishaps, self.scenario.latency_s)
         self.switches = Switches(self.scheduler, self.scenario.switch_chance)
-        self.service = Service(self)
         self.hosts = [Host(self, name) for name in "XYZ"[: self.scenario.hosts]]
         self._topics = {topic.name: topic for topic in self.scenario.topics}
         self._is_storm, self._calls_in_storm = True, 0
+
+    def _draw(self, sharers):
+        return draw_scenario(self.scheduler.random, sharers)
+
+    def _build(self):
+        self.history, self.mishaps = History(self), Mishaps(self)
+        self.service = Service(self)
+
+    def _judge(self):
+        return judge(self)
+
+    def _lent_calls(self):
+        return sum(call.process is not call.tenure.process for call in self.history.calls)
 
     def note(self, text, *values):
         if self._trace is not None:
@@ -90,7 +105,7 @@ class World:
                 host.kill()
             self.scheduler.close()
         broken["an exception"] = self.history.exceptions
-        verdict = judge(self)
+        verdict = self._judge()
         return Outcome(
             seed=self._seed,
             broken={check: violations for check, violations in (broken | verdict.broken).items() if violations},
@@ -98,7 +113,7 @@ class World:
             excused=verdict.excused,
             records=sum(log.produced for log in self.broker.logs.values()),
             calls_in_storm=self._calls_in_storm,
-            lent_calls=sum(call.process is not call.tenure.process for call in self.history.calls),
+            lent_calls=self._lent_calls(),
             switches=self.switches.count,
             virtual_s=self.scheduler.now - began,
             digest=self.history.digest(),
@@ -114,7 +129,7 @@ class World:
     def _storm(self):
         self.mishaps.begin()
         self._produce()
-        faults = Faults(self)
+        faults = self.faults_of(self)
         self.scheduler.wait(self.scenario.storm_s)
         self._is_storm, self._calls_in_storm = False, len(self.history.calls)
         faults.end()

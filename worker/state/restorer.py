@@ -120,6 +120,10 @@ class Restorer:
         bounds = self.cluster.logs.bounds([which for which in led if which[1] in known[which[0]].led])
         for request in due:
             layout, request.next_try = request.layout, self.clock.now() + _RETRY_S
+            if (
+                request.changelog in self._reading
+            ):  # For another consumer of this worker, which has yet to hear of its loss.
+                continue
             try:
                 if why := refusals.get(layout):
                     raise _Obstacle(why)

@@ -20,7 +20,7 @@ _RETRY_S = 0.2
 _SILENCE = KafkaError(KafkaError._TIMED_OUT)
 
 
-def _ask(network, serve, otherwise):
+def ask(network, serve, otherwise):
     """Blocks. The answer is a little old by the time that it arrives."""
     broker, wait = network.broker, network.broker.scheduler.wait
     until = broker.scheduler.now + TIMEOUT_S
@@ -44,7 +44,7 @@ class Logs:
             logs = (self._logs[which] for which in partitions if which in self._logs)
             return {log.which: Bounds(log.first, log.end, log.end, log.epoch) for log in logs}
 
-        return _ask(self._network, serve, {}) if partitions else {}
+        return ask(self._network, serve, {}) if partitions else {}
 
     def offsets_of(self, targets, bounds):
         named = {which: {"earliest": each.first, "latest": each.readable_end} for which, each in bounds.items()}
@@ -60,7 +60,7 @@ class Logs:
         def serve():
             return {which: self._logs[which].epoch_end(epoch) for which, epoch in epochs.items()}
 
-        return _ask(self._network, serve, {}) if epochs else {}
+        return ask(self._network, serve, {}) if epochs else {}
 
 
 class Cluster:
@@ -83,7 +83,7 @@ class Cluster:
         return (Producer if config.get("enable.idempotence") else LetterProducer)(self._network, config)
 
     def describe_destinations(self, topics):
-        return _ask(self._network, lambda: dict.fromkeys(topics, Destination()), {})
+        return ask(self._network, lambda: dict.fromkeys(topics, Destination()), {})
 
     def existing(self):
         return {name: self.topics[name] for name in self.wanted if name in self.topics}
@@ -95,7 +95,7 @@ class Cluster:
         if not topics:
             return {}
         names = sorted(topics)
-        found = _ask(self._network, lambda: {name: self._topic(name) for name in names}, dict.fromkeys(names, _SILENCE))
+        found = ask(self._network, lambda: {name: self._topic(name) for name in names}, dict.fromkeys(names, _SILENCE))
         self.topics.update({name: topic for name, topic in found.items() if isinstance(topic, Topic)})
         return found
 
@@ -108,7 +108,7 @@ class Cluster:
             self.look()
             self.has_looked = True
             is_due = not self.in_trouble and self.owners.should_ask(set(self.partitions()), clock.now())
-            if is_due and (group := _ask(self._network, self._group, None)):
+            if is_due and (group := ask(self._network, self._group, None)):
                 self.owners.overdue(group, clock.now())
             clock.sleep(0.5 if self.in_trouble else _WATCH_EVERY_S)
 

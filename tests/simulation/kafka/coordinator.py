@@ -35,17 +35,16 @@ class Coordinator:
         """By topic and partition."""
         self._epochs, self._open = defaultdict(int), {}
 
-    def place_of(self, topic, key):
-        return topic, self._broker.scheduler.random.randrange(PARTITIONS) if key is None else zlib.crc32(
-            key
-        ) % PARTITIONS
+    def place_of(self, topic, key, partition):
+        random = self._broker.scheduler.random
+        return topic, random.randrange(PARTITIONS) if key is None else zlib.crc32(key) % PARTITIONS
 
     def is_unstable(self, partitions):
         return any(which in each.offsets for each in self._open.values() for which in partitions)
 
     def fence(self, transactional_id):
         """Returns the new epoch."""
-        self._open.pop(transactional_id, None)
+        self._ended(self._open.pop(transactional_id, None))
         self._epochs[transactional_id] += 1
         return self._epochs[transactional_id]
 
@@ -75,7 +74,11 @@ class Coordinator:
             self._broker.group.offsets |= transaction.offsets
             if transaction.on_commit:
                 transaction.on_commit()
+        self._ended(transaction)
         return None
+
+    def _ended(self, transaction):
+        """It may be None."""
 
     def _show(self, entries):
         for each in entries:

@@ -67,7 +67,10 @@ class Log:
         return len(self.entries)
 
     def append(self, key, value):
-        self.entries.append(record := Message(self.which, self.end, self.epoch, key, value, serial=self.produced))
+        return self.add(Message(self.which, self.end, self.epoch, key, value, serial=self.produced))
+
+    def add(self, record):
+        self.entries.append(record)
         self.by_serial.append(record)
         self.produced += 1
         self._changed()

@@ -114,7 +114,7 @@ class Member:
         if not answers or answers[0] is UNREACHABLE:
             self._observer.refused(self, asked)
             return {}
-        return {which: _stored(*last) if last else Stored() for which, last in answers[0].items()}
+        return {which: stored_of(*last) if last else Stored() for which, last in answers[0].items()}
 
     def commit(self, offsets):
         answers = []
@@ -227,6 +227,6 @@ class Member:
         self._fetcher.unassign(partitions)
 
 
-def _stored(offset, text, epoch):
+def stored_of(offset, text, epoch):
     commit = metadata.decode(offset, text)
     return Stored(offset, epoch, commit and replace(commit, epoch=epoch))

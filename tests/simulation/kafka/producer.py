@@ -31,7 +31,7 @@ class Producer:
 
     def produce(self, topic, value, key, partition, report, _, timestamp, headers):
         self._enter()
-        place = self._broker.coordinator.place_of(topic, key)
+        place = self._broker.coordinator.place_of(topic, key, partition)
         self._queued[place].append((Entry(place, key, value, headers), report))
 
     def poll(self, _):
