@@ -5,6 +5,7 @@ import itertools
 import json
 import random
 import threading
+import time
 from collections import Counter
 from functools import partial
 
@@ -23,6 +24,8 @@ class Load:
         self.next_id = 0
         self.offsets = {}
         """Where each record was written, by its id."""
+        self.confirmed_ms = {}
+        """When the broker confirmed each record, by its partition and offset."""
         self.ends = Counter()
         """One past the highest offset that each partition has acknowledged."""
         self.more_orders = lambda draw: {}
@@ -86,5 +89,6 @@ class Load:
             self._undelivered.append(error)
         else:
             self.offsets[record_id] = sent.offset()
+            self.confirmed_ms[sent.partition(), sent.offset()] = time.time() * 1000
             self.ends[sent.partition()] = max(self.ends[sent.partition()], sent.offset() + 1)
         del self._unanswered[record_id]

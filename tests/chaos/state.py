@@ -1,6 +1,7 @@
 """A chaos run whose app has state and timers. Its changelog is compacted all the while, and loses its tombstones."""
 
 import json
+import math
 from collections import Counter
 
 from kafkasup.shared.timer_ids import is_timer
@@ -12,6 +13,7 @@ from tests.support.tally_scene import stored_values
 from tests.support.waiting import wait_until
 
 STATE_MODES = "state", "forwarded-state"
+_IN_TRANSIT = "stamped before a timer that fired first, but confirmed by the brokers only after its time"
 _COMPACTED = {
     "cleanup_policy": "compact",
     "segment_ms": 500,
@@ -53,11 +55,18 @@ class StateWorld(World):
         stored = stored_values((each.key(), each.value()) for each in changes)
         timers = sum(step.fired_at is not None for step in steps)
         print(f"{len(steps) - timers} records and {timers} timers were applied. The changelog keeps {len(changes)}.")
+        as_confirmed = [step if step.fired_at else step._replace(time=self._confirmed_ms(step)) for step in steps]
+        excused = Counter({_IN_TRANSIT: len(promises.fired_early(steps)) - len(promises.fired_early(as_confirmed))})
         broken = {
             "inexact state": promises.inexact_state(self._sent.keys() - set(letters), steps, stored),
-            "fired early, or not once": promises.fired_early(steps),
+            "fired early, or not once": promises.fired_early(as_confirmed),
             "given up twice": [each for each, count in Counter(letters).items() if count > 1],
             "wrongly given up": [e for e in letters if is_timer(e[2]) or b"poison" not in self._sent[e].value()],
             "the changelog was not compacted": [len(changes)] * (len(changes) > len(steps) / 2),
         }
-        return Verdict(broken, Counter())
+        return Verdict(broken, excused)
+
+    def _confirmed_ms(self, step):
+        """A record that the producer wrote twice has an answer only for the second time."""
+        _, partition, offset = step.name.split(":")
+        return self.load.confirmed_ms.get((int(partition), int(offset)), math.inf)

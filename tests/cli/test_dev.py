@@ -140,3 +140,39 @@ def test_it_watches_what_the_app_imports_and_new_folders_but_no_virtual_environm
         for text in ("{}", "[]"):
             (home / "new/inner/order.avsc").write_text(text)
             dev.expect("order.avsc has changed", READY)
+
+
+def test_it_shows_state_timers_windows_and_tables_and_keeps_state_over_a_save(tmp_path):
+    source = """
+        from kafkasup import App, State
+        app, counts, sums = App(), State("counts", int), State("sums", int, window=1, grace=3)
+        prices = app.table("prices", decode="json")
+
+        @app.handler("orders", state=counts)
+        def handle(record, context):
+            context.state = (context.state or 0) + {}
+            context.set_timer("soon", after=0.2)
+
+        @app.on_timer(counts)
+        def ring(timer, context):
+            context.send("sales", b"", key=timer.key)
+
+        @app.handler("sales", state=sums, key=lambda record: "all")
+        def add(record, context):
+            context.state = prices.get(record.key)
+
+        @app.on_close(sums)
+        def closed(window, context):
+            context.send("totals", context.state)
+    """
+    (tmp_path / "app.py").write_text(textwrap.dedent(source.format(1)))
+    with Terminal("dev", cwd=tmp_path) as dev:
+        dev.expect("Ready for records of")
+        run(tmp_path, "send", "prices", "--key", "k", typed="25\n")
+        run(tmp_path, "send", "orders", "--key", "k", typed="x\n")
+        dev.expect("state   counts  key=k  1", "timer   soon is set for", "timer soon of counts  key=k", "ok      ring")
+        dev.expect("sales[", "state   sums  key=all", "closing sums  key=all", "sent    totals  25")
+        (tmp_path / "app.py").write_text(textwrap.dedent(source.format(10)))
+        dev.expect("app.py has changed", "Ready for records of")
+        run(tmp_path, "send", "orders", "--key", "k", typed="x\n")
+        dev.expect("state   counts  key=k  11")

@@ -3,10 +3,10 @@
 import inspect
 import pkgutil
 
-from kafkasup import App
+from kafkasup import App, State
 from tests.load.work import IS_OWNER, JOB, handle, mark
 
-one_by_one, batches, forwards, own = App(), App(), App(), App()
+one_by_one, batches, forwards, counts, counts_nothing, own = (App() for _ in range(6))
 
 if inspect.iscoroutinefunction(handle):
 
@@ -35,6 +35,19 @@ def call_for_each(records):
 def call_and_send(record, context):
     handle(record.value)
     context.send(JOB.out, record.value, key=record.key)
+
+
+@counts.handler(state=State("counts", int))
+def count_and_send(record, context):
+    handle(record.value)
+    context.state = count = (context.state or 0) + 1
+    context.send(JOB.out, b"%b%9d" % (record.value, count), key=record.key)
+
+
+@counts_nothing.handler()
+def send_the_same(record, context):
+    handle(record.value)
+    context.send(JOB.out, b"%b%9d" % (record.value, 1), key=record.key)
 
 
 if handle is None:

@@ -29,6 +29,8 @@ class Contender:
     """In place of the workload's, where it is the data that is compared."""
     outputs: str = ""
     """If it sends one for each record: "at least once" or "exactly once"."""
+    has_state: bool = False
+    """Then each output ends in the number of its key's records so far, in nine characters."""
 
 
 def _baseline(name, order, function, concurrency=1):
@@ -82,6 +84,11 @@ def twin(contender, build):
 def sending(outputs, how="pool, 4 threads", *flags, **options):
     flag = "--exactly-once" if outputs == "exactly once" else "--no-exactly-once"
     return replace(ours(f"{outputs}, {how}", flag, *flags, app="forwards", **options), outputs=outputs)
+
+
+def counting(how, *flags, has_state=True, **options):
+    contender = ours(how, "--exactly-once", *flags, app="counts" if has_state else "counts_nothing", **options)
+    return replace(contender, outputs="exactly once", has_state=has_state)
 
 
 PER_THREAD = ours("consumer-per-thread, 1 thread", scheme=1, threads=1)

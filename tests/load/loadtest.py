@@ -15,7 +15,7 @@ from rich.console import Console
 
 from deploy.kafka.broker import Broker
 from kafkasup.shared.config.kinds import parse_ranges
-from tests.load import codecs, peers, report, workloads
+from tests.load import codecs, peers, report, state_scale, workloads
 from tests.load.contenders import twin
 from tests.load.data import Data
 from tests.load.measure import measure_each
@@ -23,6 +23,7 @@ from tests.support.kafka import Kafka
 from tests.support.scene import Scene, keyed
 from tests.upgrade.releases import RELEASED
 
+_STATE_SCALE = "state-scale"
 console = Console(highlight=False, markup=False, width=None if sys.stdout.isatty() else 130)
 
 
@@ -70,6 +71,7 @@ def run_all(kafka, chosen, repeats):
 
 def _parser():
     names = [list(dict.fromkeys(each.name for each in group)) for group in (workloads.standard(), workloads.further())]
+    names[1].append(_STATE_SCALE)
     parser = argparse.ArgumentParser(prog="make loadtest", description=__doc__)
     parser.add_argument(
         "--only",
@@ -87,6 +89,9 @@ def _parser():
     )
     parser.add_argument(
         "--out", type=Path, default=Path("loadtest-results"), metavar="DIR", help="for JSON and a chart"
+    )
+    parser.add_argument(
+        "--keys", type=_positive, default=10**6, help=f"for {_STATE_SCALE}, which goes to ten times that"
     )
     sweep = parser.add_argument_group("a sweep over processes and threads, in place of the workloads")
     works = "no_op, decode, brief, compute, wait, wait_async, slow_tail or saturate"
@@ -132,7 +137,9 @@ def _choose(options, parser, works):
         ours = [contender for contender in contenders if contender.kind == "kafkasup"]
         contenders += [twin(contender, build) for contender in ours for build in options.beside]
         chosen[index] = replace(each, contenders=contenders, seconds=options.seconds or each.seconds)
-    return [each for each in chosen if each.contenders] or parser.error("no contender matches")
+    if not (chosen := [each for each in chosen if each.contenders]) and _STATE_SCALE not in (options.only or ()):
+        parser.error("no contender matches")
+    return chosen
 
 
 def main():
@@ -148,12 +155,18 @@ def main():
         check_promises(kafka, Path(scratch))
         console.print("Both schemes pass the promises' checkers.")
         summaries = run_all(kafka, chosen, options.repeats)
+        at_scale = (
+            state_scale.measure(kafka, console.print, options.keys) if _STATE_SCALE in (options.only or ()) else {}
+        )
         kafka.close()
+    if at_scale:
+        console.print("", state_scale.table(at_scale))
     for summary in summaries:
         console.print("", report.table_of(summary))
     if not (options.only or options.sweep):
         console.print("", codecs.table(codecs.measure()))
     results = {"machine": report.describe_machine(), "repeats": options.repeats, "workloads": summaries}
+    results |= {_STATE_SCALE: at_scale} if at_scale else {}
     (options.out / "results.json").write_text(json.dumps(results, indent=1))
     report.draw(summaries, options.out / "chart.svg")
     console.print(

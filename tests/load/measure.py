@@ -26,11 +26,12 @@ from kafkasup.shared.ipc.rundir import RunDir
 from kafkasup.supervisor.control import ask_for_json
 from kafkasup.supervisor.protocol import GetStatus
 from tests.load.contenders import ROOT
-from tests.load.outputs import output_faults, read_delays_ms
+from tests.load.outputs import output_faults, read_delays_ms, state_faults
 from tests.load.traces import DELAY, Traces, faults
 from tests.load.workloads import QUICK, steps_for
 from tests.support.kafka import unique
 from tests.support.supervisor import clean_environ, is_alive, peak_memory
+from tests.support.tally_scene import stored_values
 from tests.support.waiting import wait_until
 
 TRICKLE_PER_S = 1000
@@ -100,7 +101,13 @@ class Run:
             )
             if self._out:
                 is_exact = self._contender.outputs == "exactly once"
-                result.faults += output_faults(self._kafka.read(self._out), data, offsets, is_exact=is_exact)
+                result.faults += output_faults(sent := self._kafka.read(self._out), data, offsets, is_exact=is_exact)
+                if self._contender.has_state:
+                    changes = (
+                        (each.key(), each.value()) for each in self._kafka.read(f"{self._group}-counts-changelog")
+                    )
+                    stored = stored_values(changes) if self._contender.kind == "kafkasup" else None
+                    result.faults += state_faults(sent, data, stored)
                 self._kafka.delete_topic(self._out)
         return result
 

@@ -1,6 +1,7 @@
 """Reads what a contender has sent, as a read_committed reader does, and checks it."""
 
 import time
+from collections import Counter
 
 import numpy as np
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
@@ -22,6 +23,14 @@ def output_faults(messages, data, committed, *, is_exact):
     if count := np.count_nonzero(places != expected):
         found.append(f"{count} outputs out of key order, or after a gap")
     return found
+
+
+def state_faults(messages, data, stored):
+    """For a contender that counts. `stored` is what its changelog has, by key, or None if its format is its own."""
+    records = data.index_by_id[np.array([int(each.value()[7:17]) for each in messages], int)]
+    wrong = np.count_nonzero(np.array([int(each.value()[-9:]) for each in messages]) != data.place_in_key[records] + 1)
+    found = [f"{wrong} outputs with a wrong count"] * bool(wrong)
+    return found + ["the final state is wrong"] * (stored not in (None, Counter(each.key() for each in messages)))
 
 
 def read_delays_ms(kafka, topic, data, timeout_s):

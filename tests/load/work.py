@@ -102,6 +102,16 @@ def slow_tail(value):
     wait(value, 0.5 if value[26:27] == b"1" else 0.005)
 
 
+def long_tail(value):
+    wait(value, 0.5 if value[26:27] == b"1" else 0.01)
+
+
+async def long_tail_async(value):
+    mark(value[7:17])
+    await asyncio.sleep(0.5 if value[26:27] == b"1" else 0.01)
+    mark(b"1" + value[8:17])
+
+
 def saturate(value):
     """A service that takes 10 ms, and does less in all for each caller beyond its workers."""
     _callers.append(None)

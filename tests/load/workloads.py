@@ -13,6 +13,7 @@ from tests.load.contenders import (
     POLL,
     POOL,
     consumer_per_thread,
+    counting,
     hashed_pool,
     ours,
     pinned_bare,
@@ -120,7 +121,25 @@ def standard():
             measures="delay",
         ),
         *_sending(first_cpu),
+        *_state(),
         *_sharing(first_cpu),
+    ]
+
+
+def _state():
+    """A counter for each key, with one output."""
+    long = {"warm_up_s": 1.5, "seconds": 2.5}
+    both = [counting("no state", has_state=False), counting("a counter for each key")]
+    return [
+        Workload("state", "A counter that sends", "no_op", both, peers={"style": "state"}, **long),
+        Workload(
+            *("state-tail", "The same with 10 ms, and 500 ms for 1%, 64 at once", "long_tail"),
+            contenders=[counting("64 threads", threads=64)],
+            ideal=64 / (0.99 * 0.01 + 0.01 * 0.5),
+            peers={"style": "state", "concurrency": 64},
+            warm_up_s=2,
+            seconds=5,
+        ),
     ]
 
 

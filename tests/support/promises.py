@@ -238,18 +238,15 @@ def inexact_state(records, steps, stored):
     ]
 
 
-def fired_early(steps, given_up=(), slack_ms=0):
-    """Never early. Every timer is due by now, and fired once unless it is among those `given_up`, by its record's name.
-
-    `slack_ms` is by how much a worker's clock may be ahead of the broker's.
-    """
+def fired_early(steps, given_up=()):
+    """Never early. Every timer is due by now, and fired once unless it is among those `given_up`, by its record's name."""
     wrong, latest = [], {}
     for step in steps:
-        if step.fired_at is None and step.time < latest.get(step.shard, (0, ""))[0] - slack_ms:
+        if step.fired_at is None and step.time < latest.get(step.shard, (0, ""))[0]:
             wrong.append(f"the {latest[step.shard][1]} fired before {step.name}, which was written earlier")
         elif step.fired_at is not None:
             latest[step.shard] = max(latest.get(step.shard, (0, "")), (step.time, step.name))
-            wrong += [f"the {step.name} fired ahead of the wall clock"] * (step.fired_at < step.time - slack_ms)
+            wrong += [f"the {step.name} fired ahead of the wall clock"] * (step.fired_at < step.time)
     counts = Counter((step.name.removeprefix("timer of "), step.time) for step in steps if step.fired_at is not None)
     counts.subtract((step.name, step.sets) for step in steps if step.sets is not None and step.name not in given_up)
     return wrong + [f"the timer of {name} fired {more:+} times" for (name, _), more in counts.items() if more]

@@ -214,9 +214,10 @@ class Restorer:
         self.counts.add("restored", restore.records)
         self.problems.clear(("restore", request.changelog))
         if head is not None and self.settings.keeps_changelogs:
-            logger_for("restored", records=restore.records, afresh=restore.is_afresh).info(
+            took_s = round(self.clock.now() - request.since, 3)
+            logger_for("restored", records=restore.records, afresh=restore.is_afresh, took_s=took_s).info(
                 "Restored state {} of {} in {:.1f} s, from {:,} records of its changelog.",
-                *(layout.state.name, request, self.clock.now() - request.since, restore.records),
+                *(layout.state.name, request, took_s, restore.records),
             )
         self.requests = [each for each in self.requests if each is not request]
         request.restore, request.shard = None, shard

@@ -13,6 +13,7 @@ _QUIX = partial(python, "quix_streams", ["quixstreams==3.28.1", "confluent-kafka
 _ARROYO = partial(python, "sentry_arroyo", ["sentry-arroyo==2.48.0", _CLIENT])
 _FASTSTREAM = partial(python, "fast_stream", ["faststream==0.7.8", "aiokafka==0.14.0", _CLIENT, _LOOP])
 _PYRALLEL = partial(python, "pyrallel", ["pyrallel-consumer==1.0.0", _CLIENT, _LOOP], at_least=(3, 12))
+_FLECHTWERK = partial(python, "flecht_werk", ["flechtwerk==0.17.0", _LOOP], at_least=(3, 12))
 _PARALLEL = partial(java, "ParallelConsumerPeer")
 
 _WARM_UP_S = {_PARALLEL: 10}
@@ -39,6 +40,7 @@ _ROWS = {
         ("Pyrallel Consumer, process engine", "key", _PYRALLEL, "processes"),
     ],
     "exact": [("Quix Streams, exactly-once", "partition", _QUIX, "exact")],
+    "state": [("Quix Streams, exactly-once", "partition", _QUIX, "state"), ("Flechtwerk", "key", _FLECHTWERK, "state")],
     "async": [
         ("FastStream, batch with gather", "none", _FASTSTREAM, "async"),
         ("Pyrallel Consumer, async engine", "key", _PYRALLEL, "async"),
@@ -49,9 +51,10 @@ _ROWS = {
 
 def for_workload(style, concurrency=1):
     """`style` is the handler's: quick (blocks for microseconds), threads (for longer), processes (it computes), async,
-    or exact (it sends).
+    exact (it sends) or state (it also counts).
     """
-    options = {"concurrency": concurrency, "kind": "peer", "outputs": "exactly once" if style == "exact" else ""}
+    options = {"concurrency": concurrency, "kind": "peer", "has_state": style == "state"}
+    options["outputs"] = "exactly once" if style in ("exact", "state") else ""
     return [
         Contender(name, order, partial(_command, peer, mode), warm_up_s=_WARM_UP_S.get(peer, 0), **options)
         for name, order, peer, mode in _ROWS[style]

@@ -29,7 +29,13 @@ class PoolSink(BaseSink):
             self._calls.pop().result()
 
 
-is_pooled, is_exact = sys.argv[1] == "threads", sys.argv[1] == "exact"
+def count(value, state):
+    handle(value)
+    state.set("count", number := state.get("count", 0) + 1)
+    return b"%b%9d" % (value, number)
+
+
+is_pooled, is_exact = sys.argv[1] == "threads", sys.argv[1] in ("exact", "state")
 app = Application(
     JOB.broker,
     consumer_group=JOB.group,
@@ -45,7 +51,8 @@ frame = app.dataframe(app.topic(JOB.topic, key_deserializer="bytes", value_deser
 if is_pooled:
     frame.sink(PoolSink())
 elif is_exact:
-    frame.update(handle).to_topic(app.topic(JOB.out, key_serializer="bytes", value_serializer="bytes"))
+    frame = frame.apply(count, stateful=True) if sys.argv[1] == "state" else frame.update(handle)
+    frame.to_topic(app.topic(JOB.out, key_serializer="bytes", value_serializer="bytes"))
 else:
     frame.update(handle)
 app.run()
