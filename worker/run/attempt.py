@@ -17,6 +17,7 @@ from kafkasup.shared.api.outputs import (
     send_error,
 )
 from kafkasup.shared.api.state import Duration
+from kafkasup.worker.run.keyed import Keyed
 
 MOST_IN_A_TRANSACTION = 256_000_000
 """At 300 kB a second, that takes the 15 minutes for which a broker lets a transaction stay open."""
@@ -30,8 +31,8 @@ class _Attempt:
     def _begin(self, shared: Context, destinations: Mapping[str, Destination]) -> None:
         self._shared, self._destinations, self._room_bytes = shared, destinations, shared._room_bytes
         self._has_ended = False
-        self._keyed: Any = None
-        """While a handler that has a state runs: see `Keyed`."""
+        self._keyed: Keyed | None = None
+        """While a handler that has a state runs."""
         self._sent: list[Any] = []
         """Never replaced. Compiled and with no GIL, another thread could be left with a list that has been freed."""
 
@@ -42,7 +43,7 @@ class _Attempt:
                 self._shared._outputs += self._sent
             del self._sent[:]
 
-    def _state(self) -> Any:
+    def _state(self) -> Keyed:
         if self._keyed is None:
             raise RuntimeError(NO_STATE)
         return self._keyed

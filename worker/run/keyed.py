@@ -10,33 +10,20 @@ from kafkasup.worker.app.layouts import Layout
 from kafkasup.worker.core.changes import Change
 from kafkasup.worker.state.entries import CLOSE, TIMED, changed, pack, unpack
 
-_LATEST_MS, _LONGEST_NAME = 2**47, 200
+_YEAR_2001_MS, _LATEST_MS, _LONGEST_NAME = 1_000_000_000_000, 140_000_000_000_000, 200
 
 
 class Keyed:
-    __slots__ = (
-        "_before",
-        "_closes",
-        "_data",
-        "_expires",
-        "_is_assigned",
-        "_layout",
-        "_since",
-        "_time",
-        "_timers",
-        "value",
-    )
-
     def open(self, layout: Layout, before: Change, time: int, since: int) -> "Keyed":
         """`time` is the clock's, and `since` is what `after=` counts from. Raises UnreadableState."""
-        self._layout, self._before, self._time, self._since = layout, before, time, since
+        self._layout, self._state, self._before, self._time, self._since = layout, layout.state, before, time, since
         self._is_assigned, self._closes, self._expires = False, 0, 0
         self._timers: dict[str, int] | None = None
         self._data = data = before.value or b""
         if data and data[0] == TIMED:
             data, self._timers, self._expires = unpack(data)
             self._data = b"" if 0 < self._expires <= time else data
-        self.value = _decoded(layout.state, self._data) if self._data else None
+        self.value = _decoded(self._state, self._data) if self._data else None
         return self
 
     def assign(self, value: Any) -> None:
@@ -51,7 +38,8 @@ class Keyed:
         if (after is None) == (at is None):
             raise TypeError("set_timer takes either after= or at=.")
         due = self._since + milliseconds(after, "after") if at is None else at
-        if type(due) is not int or not 10**11 * (at is not None and self._time > 10**12) <= due < _LATEST_MS:
+        is_in_seconds = at is not None and self._time > _YEAR_2001_MS and type(at) is int and at < _YEAR_2001_MS // 10
+        if type(due) is not int or not 0 <= due < _LATEST_MS or is_in_seconds:
             raise ValueError(f"at must be whole milliseconds since the epoch, as record.timestamp is, not {at!r}.")
         self._timers = {**(self._timers or {}), name: due}
 
@@ -65,7 +53,7 @@ class Keyed:
 
     def change(self) -> Change | None:
         """None if it is as it was. Raises TypeError."""
-        state, data = self._layout.state, b""
+        state, data = self._state, b""
         if self.value is not None and (data := _encoded(state, self.value)) != self._data:
             _check_fit(state, data)
         if self._is_assigned or data != self._data:
@@ -77,7 +65,7 @@ class Keyed:
 
     def _check_timer(self, name: str) -> None:
         if not self._layout.has_timers:
-            state = self._layout.state
+            state = self._state
             why = "has windows" if state._window_ms else "has no @app.on_timer function"
             raise TypeError(f"State {state.name} {why}, so it takes no timers.")
         if not isinstance(name, str) or len(name) > _LONGEST_NAME:

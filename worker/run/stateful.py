@@ -1,7 +1,6 @@
 """The steps of a handler that has a state. `outer` stands before all others, and `inner` next to the function."""
 
 import zlib
-from collections.abc import Callable
 from typing import Any
 
 from kafkasup.shared.api.context import Context
@@ -13,6 +12,7 @@ from kafkasup.shared.api.state import Late, NoKey, StateTooLarge, Timer, Window,
 from kafkasup.worker.app.errors import TimerIsDue, refuse_unrun
 from kafkasup.worker.app.forwarded import origin_header, original, source_of
 from kafkasup.worker.app.layouts import Layout
+from kafkasup.worker.run.attempt import _Attempt
 from kafkasup.worker.run.keyed import Keyed
 from kafkasup.worker.state.entries import OF_KEY, TIMED, changed, owner_of, pack, unpack, window_key, windows_of
 from kafkasup.worker.state.timers import after_firing, timer_of
@@ -28,11 +28,12 @@ class StateSteps:
 
     def __init__(self, handler: Handler, layout: Layout, context: Context) -> None:
         self._handler, self._layout, self._context = handler, layout, context
+        self._is_for_timers, self._has_clock = handler.role in ("timers", "upkeep"), layout.timer_route is not None
         self._input_time = 0
         """What its own partition's clock gave a forwarded record. It is late by that, even in a backlog."""
 
     def outer(self, call: Step) -> Step:
-        if self._handler.role in ("timers", "upkeep"):
+        if self._is_for_timers:
             return self._if_still_due(call)
         if self._handler.role == "records" and self._layout.inputs:
             return self._as_it_was(call)
@@ -41,8 +42,7 @@ class StateSteps:
     def inner(self, call: Step) -> Step:
         if self._handler.role == "forwarder":
             return self._forward
-        calls_for = self._of_timer if self._handler.role != "records" else self._of_record
-        return self._awaiting(call, calls_for) if self._handler.function.is_async else self._calling(call, calls_for)
+        return self._awaiting(call) if self._handler.function.is_async else self._calling(call)
 
     def _behind_timers(self, call: Step) -> Step:
         context = self._context
@@ -95,12 +95,12 @@ class StateSteps:
         assert context._attempt is not None
         context._attempt.send(topic, job.message.value(), key=key, headers=headers, partition=partition)
 
-    def _calling(self, call: Step, calls_for: Callable[[Any], Calls]) -> Step:
+    def _calling(self, call: Step) -> Step:
         context = self._context
 
         def call_with_state(record: Any) -> None:
             attempt: Any = context._attempt
-            for given, keyed in calls_for(record):
+            for given, keyed in self._calls_for(record):
                 attempt._keyed = keyed
                 if (result := call(given)) is not None:
                     refuse_unrun(result)
@@ -108,12 +108,12 @@ class StateSteps:
 
         return call_with_state
 
-    def _awaiting(self, call: Step, calls_for: Callable[[Any], Calls]) -> Step:
+    def _awaiting(self, call: Step) -> Step:
         context = self._context
 
         async def await_with_state(record: Any) -> None:
             attempt: Any = context._attempt
-            for given, keyed in calls_for(record):
+            for given, keyed in self._calls_for(record):
                 attempt._keyed = keyed
                 if (result := await call(given)) is not None:
                     refuse_unrun(result)
@@ -121,21 +121,29 @@ class StateSteps:
 
         return await_with_state
 
+    def _calls_for(self, record: Any) -> Calls:
+        return self._of_timer() if self._is_for_timers else self._of_record(record)
+
     def _of_record(self, record: Any) -> Calls:
         layout, caller = self._layout, self._context._caller
         job, state = caller.job, layout.state
         if (key := job.message.key()) is None:
             raise self._no_key()
-        if layout.timer_route is None:
-            return [(record, Keyed().open(layout, caller.shard.get(OF_KEY + key), 0, 0))]
+        if not self._has_clock:
+            return [(record, Keyed.__new__(Keyed).open(layout, caller.shard.get(OF_KEY + key), 0, 0))]
         time, stamp = max(job.time, self._input_time), record.timestamp
         since = time if stamp is None else stamp
         if not state._window_ms:
-            return [(record, Keyed().open(layout, caller.shard.get(OF_KEY + key), time, since))]
+            return [(record, Keyed.__new__(Keyed).open(layout, caller.shard.get(OF_KEY + key), time, since))]
         calls = []
         for window in windows_of(state, key, since):
             if (due := window.end + state._grace_ms) > time:
-                calls.append((record, keyed := Keyed().open(layout, caller.shard.get(window_key(window)), time, since)))
+                calls.append(
+                    (
+                        record,
+                        keyed := Keyed.__new__(Keyed).open(layout, caller.shard.get(window_key(window)), time, since),
+                    )
+                )
                 keyed.close_at(due)
         if not calls:
             raise Late(
@@ -144,15 +152,18 @@ class StateSteps:
             )
         return calls
 
-    def _of_timer(self, _: Any) -> Calls:
+    def _of_timer(self) -> Calls:
         job = self._context._caller.job
         before, owner = self._context._caller.shard.get(job.value), owner_of(job.value)
-        name, keyed = timer_of(job, unpack(before.value)), Keyed().open(self._layout, before, job.time, job.time)
+        name, keyed = (
+            timer_of(job, unpack(before.value)),
+            Keyed.__new__(Keyed).open(self._layout, before, job.time, job.time),
+        )
         assert name is not None
         keyed.fired(name)
         return [(owner if isinstance(owner, Window) else Timer(owner, name, job.time), keyed)]
 
-    def _close(self, attempt: Any, keyed: Keyed, given: Any) -> None:
+    def _close(self, attempt: _Attempt, keyed: Keyed, given: Any) -> None:
         attempt._keyed = None
         if type(given) is Window:
             keyed.assign(None)

@@ -12,7 +12,7 @@ from importlib.util import spec_from_file_location
 
 MODULES = [
     *(f"worker/core/{name}" for name in ("branch", "jobs", "lanes", "ledger", "runs", "sorter")),
-    *(f"worker/run/{name}" for name in ("async_caller", "attempt", "caller", "wide_runs")),
+    *(f"worker/run/{name}" for name in ("async_caller", "attempt", "caller", "keyed", "stateful", "wide_runs")),
     "worker/source/sizes",
 ]
 """Each has a `.pxd` file beside its `.py`, which gives the C types."""
