@@ -19,5 +19,5 @@ def check(record: Record, context: Context[list[int]]) -> None:
     since = record.timestamp - WITHIN.total_seconds() * 1000
     earlier = [time for time in context.state or [] if time > since]
     if len(earlier) >= MOST:
-        context.send("flagged-payments", record.data, key=record.key)
+        context.send("flagged-payments", record.data, key=record.key, encode="json")
     context.state = [*earlier, record.timestamp][-MOST:]

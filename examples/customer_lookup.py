@@ -18,8 +18,8 @@ app = App()
 customers = app.table("customers", decode=Customer)
 
 
-@app.handler("purchases", decode="json", attempts=10)
+@app.handler("shop-purchases", decode="json", attempts=10)
 def enrich(record: Record, context: Context) -> None:
     if (customer := customers.get(record.key)) is None:
         raise Retry("The customer is not known yet.", after=1)  # Its record may be just behind this one.
-    context.send("enriched-purchases", record.data | asdict(customer), key=record.key)
+    context.send("enriched-purchases", record.data | asdict(customer), key=record.key, encode="json")

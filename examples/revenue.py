@@ -19,11 +19,11 @@ app = App()
 revenue = State("revenue", int, window=float(os.environ.get("WINDOW_SECONDS", 60)), grace=2)
 
 
-@app.handler("sales", decode=Sale, state=revenue, key=lambda record: record.data.country)
+@app.handler("shop-sales", decode=Sale, state=revenue, key=lambda record: record.data.country)
 def add(record: Record[Sale], context: Context[int]) -> None:
     context.state = (context.state or 0) + record.data.cents
 
 
 @app.on_close(revenue)
 def closed(window: Window, context: Context[int]) -> None:
-    context.send("revenue", {"minute": window.start, "cents": context.state}, key=window.key)
+    context.send("revenue", {"minute": window.start, "cents": context.state}, key=window.key, encode="json")

@@ -30,5 +30,5 @@ def clicked(record: Record, context: Context[Session]) -> None:
 
 @app.on_timer(sessions)
 def ended(timer: Timer, context: Context[Session]) -> None:
-    context.send("sessions", context.state, key=timer.key)
+    context.send("sessions", context.state, key=timer.key, encode="json")
     context.state = None

@@ -19,7 +19,7 @@ def join(record: Record, context: Context[dict]) -> None:
     if len(both) == 2:
         (shown_at, showing), (clicked_at, click) = both["ad-showings"], both["ad-clicks"]
         if abs(clicked_at - shown_at) < WITHIN_MS:
-            context.send("ad-results", {"showing": showing, "click": click}, key=record.data["id"])
+            context.send("ad-results", {"showing": showing, "click": click}, key=record.data["id"], encode="json")
         context.state = None
         context.cancel_timer("forget")
 

@@ -1,4 +1,4 @@
-"""The examples with state give the same answers to live traffic, and later to a new group that finds it as a backlog."""
+"""The examples with state give the same answers live and from a backlog, on real Kafka."""
 
 import importlib
 import json
@@ -56,7 +56,7 @@ def test_unpaid_orders(scene):
         pay(range(1, 30, 3))
         return [(f"o{n}", "unpaid") for n in range(30) if n % 3]
 
-    scene.topic(3, name="placed-orders", **APPEND_TIME)
+    scene.topic(3, name="new-orders", **APPEND_TIME)
     payments = scene.topic(2, name="order-payments", **APPEND_TIME)
     live_and_from_a_backlog(scene, "unpaid_orders", "cancelled-orders", traffic, SECONDS_TO_PAY="1")
 
@@ -69,7 +69,7 @@ def test_customer_lookup(scene):
         )
         return [(f"c{n}", compact({"n": n, "name": f"{n}", "country": "NL"})) for n in range(20)]
 
-    scene.topic(2, name="purchases")
+    scene.topic(2, name="shop-purchases")
     scene.kafka.create_topic(3, "customers", cleanup_policy="compact")
     live_and_from_a_backlog(scene, "customer_lookup", "enriched-purchases", traffic)
 
@@ -79,11 +79,11 @@ def test_revenue(scene):
         until, sums = time.monotonic() + 2, Counter()
         while time.monotonic() < until:
             scene.produce([{"value": {"country": country, "cents": 7}} for country in ("NL", "FR", "NL")])
-        for sale in scene.kafka.read("sales"):
+        for sale in scene.kafka.read("shop-sales"):
             sums[json.loads(sale.value())["country"], sale.timestamp()[1] // 500 * 500] += 7
         return [(country, compact({"minute": start, "cents": cents})) for (country, start), cents in sums.items()]
 
-    scene.topic(3, name="sales", **APPEND_TIME)
+    scene.topic(3, name="shop-sales", **APPEND_TIME)
     live_and_from_a_backlog(scene, "revenue", "revenue", traffic, WINDOW_SECONDS="0.5")
 
 

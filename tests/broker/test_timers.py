@@ -128,7 +128,7 @@ def test_expiry_writes_tombstones_on_a_quiet_topic(scene):
 
     wait_until(lambda: tombstones() == [b"kkey-%d" % n for n in range(5)], "all have expired")
     wait_until(lambda: supervisor.workers()[0]["processed"] == 10, "that is counted")
-    assert supervisor.metric("kafkasup_records_total", outcome="handled") == 5
+    wait_until(lambda: supervisor.metric("kafkasup_records_total", outcome="handled") == 5, "only records are handled")
 
 
 def test_a_window_closes_once_and_a_late_record_keeps_its_origin(scene):

@@ -16,7 +16,7 @@ def test_version(tmp_path):
 
 def test_every_command_but_init_takes_the_same_connection_flags():
     commands = dict(typer.main.get_command(cli).commands)
-    commands |= commands.pop("dlq").commands
+    commands |= commands.pop("dlq").commands | {f"state {k}": v for k, v in commands.pop("state").commands.items()}
     del commands["init"]
     for name, command in commands.items():
         flags = {flag for parameter in command.params for flag in parameter.opts}

@@ -63,7 +63,8 @@ def _timer_delay(scene, _, name="A timer's delay on a quiet topic, p99, ms"):
     scene.start().wait_running()
     scene.produce([{"key": f"k{n}", "value": f"{3 + n / 100}"} for n in range(_TIMERS)])
     wait_until(lambda: len(scene.said()) == _TIMERS, "all timers fire")
-    assert min(delays := [each[0] for each in scene.said()]) >= 0
+    delays = [each[0] for each in scene.said()]
+    assert min(delays) >= 0
     yield name, np.percentile(delays, 99)
 
 

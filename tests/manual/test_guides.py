@@ -42,6 +42,14 @@ def test_exactly_once(read, kafka):
 
 
 @pytest.mark.long
+def test_state(read, kafka):
+    names = "swipes", "flags", "checkouts", "settlements", "cancellations", "countries", "takings", "totals"
+    read("guides/state.md", kafka, topics=dict.fromkeys(names, 2)).follow(until="Test it")
+    assert [each.key() for each in kafka.read("cancellations")] == [b"order-2"]
+    assert values(kafka, "flags") == [6]
+
+
+@pytest.mark.long
 def test_avro(read, kafka, registry):
     replace = {"http://localhost:8081/apis/ccompat/v6": registry.url}
     reader = read("guides/avro.md", kafka, topics={"parcels": 2, "prices": 2}, replace=replace, env=DIRECT)

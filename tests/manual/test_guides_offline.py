@@ -3,7 +3,7 @@
 import pytest
 
 
-@pytest.mark.parametrize("guide", ["exactly-once", "avro", "sqlalchemy", "tracing", "rate-limited-api"])
+@pytest.mark.parametrize("guide", ["exactly-once", "avro", "sqlalchemy", "tracing", "rate-limited-api", "state"])
 def test_the_guides_own_test_passes(read, guide):
     reader = read(f"guides/{guide}.md")
     reader.write_files(until="Test it")

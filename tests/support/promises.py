@@ -239,7 +239,7 @@ def inexact_state(records, steps, stored):
 
 
 def fired_early(steps, given_up=()):
-    """Never early. Every timer is due by now, and fired once unless it is among those `given_up`, by its record's name."""
+    """Never early. Every timer is due by now, and fired once unless `given_up` has its record's name."""
     wrong, latest = [], {}
     for step in steps:
         if step.fired_at is None and step.time < latest.get(step.shard, (0, ""))[0]:

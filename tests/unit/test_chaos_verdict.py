@@ -152,7 +152,7 @@ def test_every_fault_is_dealt_with_others_of_other_families(seed, count):
     bursts = deal(seed, count)
     assert bursts == deal(seed, count)
     assert sum(map(len, bursts)) == count
-    assert count < len(DECK) or {name for burst in bursts for name in burst} == set(KINDS)
+    assert count < len(DECK) or {name for burst in bursts for name in burst} == set(DECK)
     for burst in bursts:
         families = [family for name in burst for family in KINDS[name].families]
         assert len(burst) in (2, 3) and len(families) == len(set(families))

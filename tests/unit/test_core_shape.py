@@ -12,6 +12,7 @@ MUTATORS = {"add", "append", "appendleft", "clear", "discard", "extend", "pop", 
 MUTATORS |= {"setdefault", "update"}
 CONTAINERS = "list", "dict", "set", "deque"
 NOT_THE_CORES = "feed.", "report.", "output.", "each.error", "batch.", "program.", "caller.context."
+NOT_THE_CORES += "request.shard", "own.progress", "followed.progress"
 """Objects of other classes, which have some fields of the same names."""
 
 

@@ -53,8 +53,11 @@ def test_it_gives_what_was_last_put_however_little_memory_it_has(seed):
     shard.fit(4000)
     for n in range(3000):
         key = b"k%d" % draw.randrange(60)
+        if draw.random() < 0.2:
+            messages = [Message(key=b"%d" % draw.randrange(60)) for _ in range(20)]
+            shard.read_ahead([SimpleNamespace(message=each) for each in messages])
         assert shard.get(key).value == expected.get(key)
-        expected[key] = draw.choice([None, b"%d" % n, pack(b"1", {"t": n + 1}, 0)])
+        expected[key] = draw.choice([None, b"%d" % n, b"%d" % n * 400, pack(b"1", {"t": n + 1}, 0)])
         waiting.append(put(shard, key, expected[key]))
         if draw.random() < 0.03:
             count = draw.randrange(len(waiting))
@@ -104,7 +107,8 @@ def test_a_copy_that_another_process_has_is_left_to_it(tmp_path):
     folder, pipes = tmp_path / "state/t-0", {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", code, folder], **pipes) as frozen:
         frozen.stdout.readline()
-        assert (own := open_copy(folder)).get(b"k") is None
+        own = open_copy(folder)
+        assert own.get(b"k") is None
         frozen.kill()
     own.write({b"k": b"2"}, Place())
     own.close()

@@ -3,9 +3,7 @@
 import struct
 from typing import Any, NamedTuple
 
-from confluent_kafka import TIMESTAMP_CREATE_TIME, Message
-
-_NAME, _VERSION = "kafkasup_origin", 1
+ORIGIN, _VERSION = "kafkasup_origin", 1
 _FIXED = struct.Struct(">BiqqqHi")  # version, partition, offset, timestamp, time, and the lengths of topic and key
 
 
@@ -22,27 +20,14 @@ class Source(NamedTuple):
 def origin_header(message: Any, time: int) -> tuple[str, bytes]:
     topic, key = message.topic().encode(), message.key()
     numbers = message.partition(), message.offset(), message.timestamp()[1], time
-    return _NAME, _FIXED.pack(_VERSION, *numbers, len(topic), -1 if key is None else len(key)) + topic + (key or b"")
+    return ORIGIN, _FIXED.pack(_VERSION, *numbers, len(topic), -1 if key is None else len(key)) + topic + (key or b"")
 
 
 def source_of(message: Any) -> Source | None:
     """None for a record that no forwarder of this version wrote."""
-    data = dict(message.headers() or ()).get(_NAME) or b""
+    data = dict(message.headers() or ()).get(ORIGIN) or b""
     if len(data) < _FIXED.size or data[0] != _VERSION:
         return None
     _, partition, offset, timestamp, time, length, key_length = _FIXED.unpack_from(data)
     topic, key = data[_FIXED.size : _FIXED.size + length], data[_FIXED.size + length :]
     return Source(topic.decode(errors="replace"), partition, offset, timestamp, time, None if key_length < 0 else key)
-
-
-def original(message: Any, source: Source) -> Any:
-    """As it was before it was forwarded."""
-    return Message(
-        topic=source.topic,
-        partition=source.partition,
-        offset=source.offset,
-        key=source.key,
-        value=message.value(),
-        headers=[pair for pair in message.headers() if pair[0] != _NAME],
-        timestamp=(TIMESTAMP_CREATE_TIME, source.timestamp),
-    )

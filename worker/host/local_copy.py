@@ -30,7 +30,7 @@ _SCHEMA = f"""
     CREATE TABLE IF NOT EXISTS place (only INTEGER PRIMARY KEY, topic_id, offset, head, is_checked);
     COMMIT;
 """
-_UNUSED_FOR_S = 86_400
+_UNUSED_FOR_S, _SMALL_BYTES = 86_400, 1000
 
 
 class Place(NamedTuple):
@@ -59,6 +59,19 @@ class LocalCopy:
         with self._lock:
             row = self._connection.execute("SELECT value FROM entries WHERE key = ?", (key,)).fetchone()
         return None if row is None else row[0]
+
+    def get_small(self, keys: list[bytes]) -> dict[bytes, bytes | None]:
+        """None for a key with no entry, and empty for one whose entry is large."""
+        query = f"""
+            SELECT group_concat(hex(key)), group_concat(CASE WHEN length(value) > ? THEN '' ELSE hex(value) END)
+            FROM entries WHERE key IN ({",".join("?" * len(keys))})
+        """
+        with self._lock:
+            columns = self._connection.execute(query, [_SMALL_BYTES, *keys]).fetchone()
+        found: dict[bytes, bytes | None] = dict.fromkeys(keys)
+        if columns[0] is not None:
+            found.update(zip(*(map(bytes.fromhex, each.split(",")) for each in columns), strict=True))
+        return found
 
     def write(self, entries: Mapping[bytes, bytes | None], place: Place) -> None:
         """All of it, or none. None deletes an entry."""

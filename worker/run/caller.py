@@ -101,6 +101,8 @@ class Caller:
             self._row[TIMEOUT_MS] = math.ceil(1000 * (self._handlers[run.route].timeout or 0))
         self._row[TOKEN], self._row[LOAN], assignment = run.origin[1], run.loan, run.origin[2]
         self.shard = run.origin[3]
+        if self.shard is not None and not run.is_wide:
+            self.shard.read_ahead(run.jobs)
         if assignment is not None:
             self.context._assignment = assignment
         self._run, self._until = run, _AT_ONCE if run.is_wide else run.until

@@ -10,8 +10,9 @@ from kafkasup.shared.api.outputs import FRAMING_BYTES
 from kafkasup.shared.api.record import FetchedRecord
 from kafkasup.shared.api.state import Late, NoKey, StateTooLarge, Timer, Window, key_bytes
 from kafkasup.worker.app.errors import TimerIsDue, refuse_unrun
-from kafkasup.worker.app.forwarded import origin_header, original, source_of
+from kafkasup.worker.app.forwarded import origin_header, source_of
 from kafkasup.worker.app.layouts import Layout
+from kafkasup.worker.kafka.originals import original
 from kafkasup.worker.run.attempt import _Attempt
 from kafkasup.worker.run.keyed import Keyed
 from kafkasup.worker.state.entries import OF_KEY, TIMED, changed, owner_of, pack, unpack, window_key, windows_of
@@ -138,13 +139,9 @@ class StateSteps:
         calls = []
         for window in windows_of(state, key, since):
             if (due := window.end + state._grace_ms) > time:
-                calls.append(
-                    (
-                        record,
-                        keyed := Keyed.__new__(Keyed).open(layout, caller.shard.get(window_key(window)), time, since),
-                    )
-                )
+                keyed = Keyed.__new__(Keyed).open(layout, caller.shard.get(window_key(window)), time, since)
                 keyed.close_at(due)
+                calls.append((record, keyed))
         if not calls:
             raise Late(
                 f"The record came {(time - due) / 1000:,.1f} s after its window of state {state.name} had closed. "
@@ -155,10 +152,8 @@ class StateSteps:
     def _of_timer(self) -> Calls:
         job = self._context._caller.job
         before, owner = self._context._caller.shard.get(job.value), owner_of(job.value)
-        name, keyed = (
-            timer_of(job, unpack(before.value)),
-            Keyed.__new__(Keyed).open(self._layout, before, job.time, job.time),
-        )
+        name = timer_of(job, unpack(before.value))
+        keyed = Keyed.__new__(Keyed).open(self._layout, before, job.time, job.time)
         assert name is not None
         keyed.fired(name)
         return [(owner if isinstance(owner, Window) else Timer(owner, name, job.time), keyed)]

@@ -17,7 +17,7 @@ from kafkasup.shared.ipc.problems import Problem
 from kafkasup.shared.logs import logger
 from kafkasup.shared.timer_ids import is_timer
 from kafkasup.worker.app.errors import Postponed
-from kafkasup.worker.app.forwarded import original, source_of
+from kafkasup.worker.app.forwarded import source_of
 from kafkasup.worker.app.routes import Routes
 from kafkasup.worker.app.transactions import pass_over
 from kafkasup.worker.core.events import GivenUp, LetterCommitted, place_of
@@ -28,6 +28,7 @@ from kafkasup.worker.core_lock import CoreLock
 from kafkasup.worker.counts import Counts
 from kafkasup.worker.host.disk import Disk
 from kafkasup.worker.kafka.destinations import Destinations, missing
+from kafkasup.worker.kafka.originals import original
 from kafkasup.worker.kafka.writer import (
     AGAIN,
     UNANSWERED,
