@@ -1,4 +1,4 @@
-"""Run this module to install the programs that check the deployment files, if they are missing."""
+"""Run this module to install the programs that check the deployment files and the console, if they are missing."""
 
 import os
 import shutil
@@ -15,6 +15,8 @@ _PROMETHEUS = {
     "apk": ["prometheus"],
     "brew": ["prometheus"],
 }
+_CHROMIUM = {"apt-get": ["--no-install-recommends", "chromium"], "brew": ["--cask", "chromium"]}
+_CHROMIUM |= {name: ["chromium"] for name in ("dnf", "pacman", "apk")}
 _SYSTEMD = {"apt-get": ["--no-install-recommends", "systemd"], "dnf": ["systemd"], "pacman": ["systemd"]}
 
 
@@ -31,6 +33,8 @@ def _install_prometheus() -> None:
 if __name__ == "__main__":
     if not (shutil.which("prometheus") and shutil.which("promtool")):
         _install_prometheus()
+    if not (shutil.which("chromium") or shutil.which("chromium-browser")):
+        install("The tests of the console need a browser", "Chromium", _CHROMIUM)
     if not shutil.which("systemd-analyze"):
         if any(map(shutil.which, _SYSTEMD)):
             install("A test of the unit file needs systemd-analyze", "systemd", _SYSTEMD)

@@ -83,6 +83,9 @@ EventName = Literal[
     "reloaded",
     "restored",
     "state_held",
+    "lingering",
+    "ordered",
+    "unbound",
 ]
 """Public, as are their fields: operators alert on them. docs/reference/monitoring.md says what each means."""
 

@@ -1,9 +1,11 @@
 """The command line. Heavy imports wait until a command needs them."""
 
 import json
+import shlex
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -17,7 +19,7 @@ from kafkasup.shared.config.sources import CONFIG_FILE
 from kafkasup.shared.errors import EXIT_MISCONFIGURED, Misconfigured, Trouble
 from kafkasup.shared.ipc.rundir import RunDir
 from kafkasup.shared.ipc.states import read_states
-from kafkasup.supervisor.commands.flags import CONNECTION, with_run_dir, with_settings
+from kafkasup.supervisor.commands.flags import CONNECTION, Site, with_run_dir, with_settings, with_site
 from kafkasup.supervisor.control import ask_for_json, stop_and_wait
 from kafkasup.supervisor.exits import exit_on_refusal
 from kafkasup.supervisor.protocol import GetStatus
@@ -57,9 +59,15 @@ TopicsArgument = Annotated[
 ]
 TopicsOption = Annotated[list[str] | None, typer.Option("-t", "--topic", metavar="NAME", help="The same as TOPIC.")]
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+ThisHostOption = Annotated[bool, typer.Option("--this-host", help="Only on the supervisor of this run directory.")]
+AllHostsOption = Annotated[bool, typer.Option("--all-hosts", help="Show the whole group. That works from any machine.")]
+ReasonOption = Annotated[
+    str | None, typer.Option("--reason", metavar="TEXT", help="Why. The group's history keeps it.")
+]
 _ID_HELP = "The record that failed, as orders:3:1207 or orders[3]@1207."
 IdsOption = Annotated[list[str] | None, typer.Option("--id", metavar="ID", help=_ID_HELP + " Repeatable.")]
 _GROUP_SETTINGS = (*CONNECTION, "topics", "dead_letter_topic")
+_REPLAY_SETTINGS = *_GROUP_SETTINGS, "tracing", "exactly_once", "rate_limit", "partition_rate_limit"
 _DEV_SETTINGS = *_GROUP_SETTINGS, "threads", "order", "attempts", "exactly_once", "tracing", "http", "log_level"
 _DEV_HELPS = {
     "brokers": "A real cluster to read. Default: an embedded one.",
@@ -117,6 +125,7 @@ def dev(
     writes: Annotated[
         bool, typer.Option("--write", help="On a real cluster: write outputs and dead letters, and let stores commit.")
     ] = False,
+    has_console: Annotated[bool, typer.Option("--console", help="Serve the web console too.")] = False,
 ) -> None:
     """Run the app, show what becomes of each record, and reload on save. With no brokers set it needs no Kafka.
 
@@ -124,7 +133,7 @@ def dev(
     """
     from kafkasup.supervisor.commands.dev.command import dev
 
-    raise typer.Exit(dev(load, start, writes=writes))
+    raise typer.Exit(dev(load, start, writes=writes, has_console=has_console))
 
 
 @cli.command()
@@ -223,35 +232,69 @@ def check(settings: Settings) -> None:
 
 
 @cli.command()
-@with_run_dir
-def status(directory: RunDir, as_json: JsonOption = False) -> None:
-    """Show each worker of a running supervisor, and what is wrong."""
-    if as_json:
-        found = ask_for_json(directory.socket, GetStatus())
+@with_site
+def status(site: Site, all_hosts: AllHostsOption = False, as_json: JsonOption = False) -> None:
+    """Show each worker of a running supervisor, and what is wrong. With --all-hosts, the whole group."""
+    if all_hosts:
+        from kafkasup.supervisor.commands.all_hosts import as_object, print_all_hosts
+
+        with closing(site.desk()) as desk:
+            print(json.dumps(as_object(desk.look()), indent=2)) if as_json else print_all_hosts(desk.look(), site.flags)
+    elif as_json:
+        found = ask_for_json((directory := site.run_dir()).socket, GetStatus())
         views = msgspec.to_builtins(read_states(directory, [each["pid"] for each in found["workers"] if each["pid"]]))
         print(json.dumps(found | {"states": views["shards"], "tables": views["tables"]}, indent=2))
     else:
         from kafkasup.supervisor.commands.status import print_status
 
-        print_status(directory)
+        print_status(site.run_dir())
 
 
 @cli.command()
-@with_run_dir
+@with_site
 def top(
-    directory: RunDir,
+    site: Site,
     context: typer.Context,
+    all_hosts: AllHostsOption = False,
     interval: Annotated[str, typer.Option("--interval", metavar="SECONDS", help="Between two samples.")] = "2",
     once: Annotated[bool, typer.Option("--once", help="Take two samples, print everything and exit.")] = False,
 ) -> None:
-    """Watch workers, partitions and lag live, with the record that holds a commit back."""
+    """Watch hosts, workers, partitions and lag live, with the record that holds a commit back."""
     from kafkasup.supervisor.commands.top.command import top
 
-    given = {name: context.params[name] for name in ("chdir", "run_dir", "config", "env_file")}
-    if given["run_dir"]:
-        given |= {"config": None, "env_file": None}
-    found_by = [word for name, value in given.items() if value for word in (f"--{name.replace('_', '-')}", str(value))]
-    top(directory, interval, once=once, found_by=found_by)
+    moved = f" --chdir {shlex.quote(str(folder))}" if (folder := context.params["chdir"]) else ""
+    top(site, interval, once=once, all_hosts=all_hosts, flags=moved + site.flags)
+
+
+@cli.command()
+@with_settings(_REPLAY_SETTINGS)
+def console(
+    settings: Settings,
+    port: Annotated[int, typer.Option("--port", metavar="N", min=0, max=65535, help="Default: any free one.")] = 0,
+    allows_changes: Annotated[
+        bool, typer.Option("--allow-changes", help="Let it pause, skip, replay and so on.")
+    ] = False,
+    shows_values: Annotated[bool, typer.Option("--show-values", help="Let it show values, headers and state.")] = False,
+    address: Annotated[str, typer.Option("--listen", metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
+    names: Annotated[
+        list[str] | None, typer.Option("--public-host", metavar="NAME", help="The host name of a proxy. Repeatable.")
+    ] = None,
+    token_file: Annotated[
+        Path | None, typer.Option("--token-file", metavar="FILE", help="Take the token from here, and print none.")
+    ] = None,
+    user_header: Annotated[
+        str, typer.Option("--user-header", metavar="NAME", help="In which a proxy names the user, for the history.")
+    ] = "",
+) -> None:
+    """Serve a live web page of the whole group, and print the link that opens it."""
+    from kafkasup.supervisor.commands.desks import desk_for
+    from kafkasup.supervisor.console.command import serve
+    from kafkasup.supervisor.console.options import Options
+
+    serve(
+        desk_for(settings),
+        Options(address, port, allows_changes, shows_values, tuple(names or ()), token_file, user_header),
+    )
 
 
 @cli.command()
@@ -300,37 +343,61 @@ def scale(
 
 
 @cli.command()
-@with_run_dir
+@with_site
 def pause(
-    directory: RunDir,
+    site: Site,
     topics: TopicsArgument = None,
     more_topics: TopicsOption = None,
     partitions: PartitionsOption = None,
+    this_host: ThisHostOption = False,
+    reason: ReasonOption = None,
 ) -> None:
-    """Stop work on these topics or partitions on this host, until resume. A restart does not undo it."""
-    from kafkasup.supervisor.commands.pause import set_paused
+    """Stop work on these topics or partitions, on every host, until resume. A restart does not undo it."""
+    from kafkasup.supervisor.commands.orders import carry_out
+    from kafkasup.supervisor.hosts.plans import plan_pause
 
-    set_paused(directory, [*(topics or []), *(more_topics or [])], partitions or [], is_paused=True)
+    with closing(site.desk(this_host=this_host)) as desk:
+        carry_out(plan_pause(desk, [*(topics or []), *(more_topics or [])], partitions or []), reason)
 
 
 @cli.command()
-@with_run_dir
+@with_site
 def resume(
-    directory: RunDir,
+    site: Site,
     topics: TopicsArgument = None,
     more_topics: TopicsOption = None,
     partitions: PartitionsOption = None,
+    this_host: ThisHostOption = False,
+    reason: ReasonOption = None,
 ) -> None:
-    """Undo a pause."""
-    from kafkasup.supervisor.commands.pause import set_paused
+    """Undo a pause, whether of the group or of single hosts."""
+    from kafkasup.supervisor.commands.orders import carry_out
+    from kafkasup.supervisor.hosts.plans import plan_resume
 
-    set_paused(directory, [*(topics or []), *(more_topics or [])], partitions or [], is_paused=False)
+    with closing(site.desk(this_host=this_host)) as desk:
+        carry_out(plan_resume(desk, [*(topics or []), *(more_topics or [])], partitions or []), reason)
 
 
 @cli.command()
-@with_run_dir
+@with_site
+def limit(
+    site: Site,
+    rate: Annotated[str, typer.Argument(metavar="RATE|none", help="Records a second.", show_default=False)],
+    topic: Annotated[str | None, typer.Argument(metavar="[TOPIC]", help="Default: all together.")] = None,
+    reason: ReasonOption = None,
+) -> None:
+    """Set one rate for the whole group, which its hosts share by need."""
+    from kafkasup.supervisor.commands.orders import carry_out
+    from kafkasup.supervisor.hosts.plans import plan_limit
+
+    with closing(site.desk()) as desk:
+        carry_out(plan_limit(desk, rate, topic), reason)
+
+
+@cli.command()
+@with_site
 def skip(
-    directory: RunDir,
+    site: Site,
     record: Annotated[
         str | None,
         typer.Argument(
@@ -340,25 +407,24 @@ def skip(
     all_failing: Annotated[
         bool, typer.Option("--all-failing", help="Dead-letter every record that fails, until records succeed again.")
     ] = False,
-    reason: Annotated[
-        str, typer.Option("--reason", metavar="TEXT", help="For its dead letter.")
-    ] = "An operator skipped it.",
+    this_host: ThisHostOption = False,
+    reason: ReasonOption = None,
     yes: YesOption = False,
 ) -> None:
     """Dead-letter the record that is holding up a partition, or all that fail."""
+    from kafkasup.supervisor.commands.orders import carry_out
+    from kafkasup.supervisor.commands.places import parse_record
+    from kafkasup.supervisor.hosts.plans import plan_skip, plan_skip_failing
+
     if all_failing == (record is not None):
         raise Misconfigured(
             "skip takes either one record, such as orders:3:1207, or --all-failing. "
             f"You gave {'both' if all_failing else 'neither'}."
         )
-    if record is None:
-        from kafkasup.supervisor.commands.skip_all import skip_all_failing
-
-        skip_all_failing(directory, lambda: yes or typer.confirm("Go ahead?"))
-    else:
-        from kafkasup.supervisor.commands.skip import skip
-
-        skip(directory, record, reason, lambda: yes or typer.confirm("Skip it?"))
+    place = None if record is None else parse_record(record)
+    with closing(site.desk(this_host=this_host)) as desk:
+        plan = plan_skip_failing(desk) if place is None else plan_skip(desk, *place)
+        carry_out(plan, reason, lambda: yes or typer.confirm("Go ahead?" if all_failing else "Skip it?"))
 
 
 @cli.command()
@@ -378,12 +444,18 @@ def seek(
     of_state: Annotated[
         str | None, typer.Option("--state", metavar="keep|reset", help="What becomes of the state of these topics.")
     ] = None,
+    this_host: ThisHostOption = False,
+    reason: ReasonOption = None,
     yes: YesOption = False,
 ) -> None:
-    """Move the group's offsets, while it runs here or is stopped everywhere."""
-    from kafkasup.supervisor.commands.seek import seek
+    """Move the group's offsets, whether it is running or stopped."""
+    from kafkasup.supervisor.commands.desks import desk_for
+    from kafkasup.supervisor.commands.orders import carry_out
+    from kafkasup.supervisor.commands.seek import plan_seek
 
-    seek(settings, to, partitions or [], of_state, lambda: yes or typer.confirm("Go ahead?"))
+    with closing(desk_for(settings, this_host=this_host)) as desk:
+        plan = plan_seek(desk, settings, to, partitions or [], of_state)
+        carry_out(plan, reason, lambda: yes or typer.confirm("Go ahead?"))
 
 
 @cli.command()
@@ -438,7 +510,7 @@ def show(
 
 
 @dlq.command()
-@with_settings((*_GROUP_SETTINGS, "tracing", "exactly_once", "rate_limit", "partition_rate_limit"))
+@with_settings(_REPLAY_SETTINGS)
 def replay(
     settings: Settings,
     ids: IdsOption = None,
@@ -447,11 +519,35 @@ def replay(
     error: ErrorOption = None,
     key: KeyOption = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would run.")] = False,
+    reason: ReasonOption = None,
 ) -> None:
     """Run the app's handler on dead letters that have not been replayed yet."""
     from kafkasup.supervisor.commands.dlq import replay_letters, select
+    from kafkasup.supervisor.hosts.desk import Author
 
-    raise typer.Exit(0 if replay_letters(settings, select(ids, since, until, error, key), dry_run=dry_run) else 1)
+    selection = select(ids, since, until, error, key)
+    raise typer.Exit(0 if replay_letters(settings, selection, Author.here(reason), dry_run=dry_run) else 1)
+
+
+@dlq.command()
+@with_settings(_GROUP_SETTINGS, app_is_argument=False)
+def discard(
+    settings: Settings,
+    named: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help=_ID_HELP, show_default=False)] = None,
+    ids: IdsOption = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    error: ErrorOption = None,
+    key: KeyOption = None,
+    reason: ReasonOption = None,
+    yes: YesOption = False,
+) -> None:
+    """Set dead letters aside, so that a replay leaves them out. They stay in their topic."""
+    from kafkasup.supervisor.commands.dlq import plan_discard, select
+    from kafkasup.supervisor.commands.orders import carry_out
+
+    plan = plan_discard(settings, select([*(named or []), *(ids or [])], since, until, error, key))
+    carry_out(plan, reason, lambda: yes or typer.confirm("Go ahead?"))
 
 
 @state.command("get")

@@ -11,6 +11,7 @@ import os
 import selectors
 import shlex
 import socket
+import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from kafkasup.supervisor.version import installed_version
 
 _MAX_REQUEST_BYTES = 4096
 _MAX_CLIENTS = 64
+_LONGEST_ADDRESS, _MOVING = 100, threading.Lock()
 
 _version_of_command = functools.cache(installed_version)
 
@@ -189,8 +191,7 @@ def _exchange(path: Path, message: object) -> Iterator[tuple[dict[str, Any], soc
     try:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(10)
-            with contextlib.chdir(path.parent):
-                connection.connect(path.name)
+            _connect(connection, path)
             connection.sendall(_as_line(message))
             yield json.loads(connection.makefile("rb").readline()), connection
     except (FileNotFoundError, ConnectionRefusedError):
@@ -199,6 +200,14 @@ def _exchange(path: Path, message: object) -> Iterator[tuple[dict[str, Any], soc
         raise Trouble(f"Only the user who started the supervisor may open {path}.") from None
     except (OSError, ValueError) as error:
         raise Trouble(f"The supervisor on {path.parent} does not answer: {error}") from None
+
+
+def _connect(connection: socket.socket, path: Path) -> None:
+    if len(os.fsencode(path)) < _LONGEST_ADDRESS:
+        connection.connect(str(path))
+        return
+    with _MOVING, contextlib.chdir(path.parent):
+        connection.connect(path.name)
 
 
 def _as_line(message: object) -> bytes:

@@ -31,6 +31,11 @@ class Owned(NamedTuple):
     def is_held_too_long(self) -> bool:
         return self.held_s > _HELD_TOO_LONG_S and not self.view.is_paused
 
+    @property
+    def is_in_a_call(self) -> bool:
+        is_lingering = (self.view.topic, self.view.number) in self.worker.lingering
+        return is_lingering or any(call.token == self.view.token for call in self.worker.running)
+
     def describe_holder(self) -> str:
         """With the key as it is. Pass it through `printable`."""
         assert self.holder is not None

@@ -9,6 +9,7 @@ import msgspec
 from kafkasup.shared.ipc.board import WorkerState
 from kafkasup.shared.ipc.mapped import Note
 from kafkasup.shared.ipc.problems import Problem
+from kafkasup.shared.ipc.rules import InForce
 from kafkasup.shared.ipc.rundir import RunDir
 from kafkasup.shared.ipc.timings import Timings
 from kafkasup.shared.timer_ids import offset_text
@@ -62,6 +63,11 @@ class WorkerOverview(msgspec.Struct, kw_only=True):
     suspects: list[tuple[str, int, int]]
     """Some of the records that were in a handler at `last_exit`."""
     waiting_outputs: int
+    needs: dict[str, float | None] = {}
+    waits: list[str] = []
+    """What its hand-overs wait for."""
+    lingering: list[tuple[str, int]] = []
+    """The partitions of calls that its earlier processes are finishing."""
 
     def describe_last_exit(self) -> str:
         """Empty if there has been none."""
@@ -96,6 +102,12 @@ class Overview(msgspec.Struct, kw_only=True):
     """These three take in slots that are no longer used."""
     advice: list[str]
     shares_work: bool
+    version: str = ""
+    release: str = ""
+    dead_letter_topic: str = ""
+    rate_limit: float | None = None
+    in_force: InForce = InForce()
+    is_apart: bool = False
 
 
 def write_overview(run_dir: RunDir, overview: Overview) -> None:

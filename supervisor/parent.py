@@ -5,6 +5,8 @@ import selectors
 import signal
 from collections import Counter
 
+from msgspec.structs import replace
+
 from kafkasup.shared.clock import Clock
 from kafkasup.shared.config.agreement import note_start
 from kafkasup.shared.config.kinds import SCHEME_NAMES, Span
@@ -12,6 +14,7 @@ from kafkasup.shared.errors import EXIT_CRASHED, EXIT_MISCONFIGURED, Misconfigur
 from kafkasup.shared.ipc.board import WorkerState
 from kafkasup.shared.ipc.lags import read_lags
 from kafkasup.shared.ipc.pauses import read_pauses
+from kafkasup.shared.ipc.rules import all_pauses, last_known, publish, read_in_force
 from kafkasup.shared.ipc.rundir import RunDir
 from kafkasup.shared.logs import logger, set_up_logging
 from kafkasup.supervisor.control import ControlServer
@@ -51,6 +54,7 @@ class Parent:
         note_start(settings)  # Only now is the run directory ours.
         self._noted = release, set[str]()
         self._pauses = read_pauses(self._run_dir, settings.group)
+        publish(self._run_dir, replace(last_known(self._run_dir, settings.group), is_known=settings.is_apart))
         listener = listen(settings.http) if settings.http else None
         self._http = address_of(listener) if listener else None
         self._systemd = Systemd()
@@ -124,7 +128,7 @@ class Parent:
             key.data()
         fleet.reap()
         if fleet.is_stopping and not fleet.has_workers:
-            self._monitor.end()
+            self._monitor.leave()
         if self._killed_by is not None:
             for child in self._launcher.children:
                 child.end_within(0)
@@ -147,7 +151,7 @@ class Parent:
             self._autoscale()
         if self._app_metrics is not None:
             self._app_metrics.write(fleet)
-        if self._http or self._autoscaler.policies:
+        if self._http or self._autoscaler.policies or not fleet.release.settings.is_apart:
             with contextlib.suppress(OSError):  # Too large. The monitor then reports that it hears nothing from us.
                 write_overview(self._run_dir, self._overview())
             if not fleet.is_stopping:
@@ -169,7 +173,7 @@ class Parent:
 
     def _autoscale(self) -> None:
         try:
-            lags, pauses = read_lags(self._run_dir), read_pauses(self._run_dir, self._fleet.release.settings.group)
+            lags, pauses = read_lags(self._run_dir), all_pauses(self._run_dir, read_in_force(self._run_dir))
         except (Misconfigured, OSError):  # The workers report that.
             return
         self._autoscaler.observe(lags, pauses)
@@ -180,7 +184,7 @@ class Parent:
         return self._overview()
 
     def _overview(self) -> Overview:
-        return self._survey.overview([self._launcher.quota_warning, self._upkeep.problem])
+        return self._survey.overview([self._launcher.quota_warning, self._upkeep.problem], read_in_force(self._run_dir))
 
     def _tell_systemd(self) -> None:
         wanted = self._fleet.wanted()
@@ -208,7 +212,7 @@ class Parent:
         settings = self._fleet.release.settings
         set_up_logging(settings.log_format, settings.log_level, None, self._relay.write)
         self._autoscaler = Autoscaler(self._fleet)
-        self._monitor.end()  # The login may have changed.
+        self._monitor.follow(self._fleet.release)
 
     def _on_signals(self) -> None:
         for number in self._signals.received():

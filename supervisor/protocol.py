@@ -10,6 +10,7 @@ import msgspec
 from kafkasup.shared.config.sources import SupervisorSettings
 from kafkasup.shared.errors import Trouble
 from kafkasup.shared.ipc.board import WorkerState
+from kafkasup.shared.ipc.rules import limits_of
 from kafkasup.supervisor.overview import Overview, SupervisorState, WorkerOverview
 from kafkasup.supervisor.policy.release import Reload
 
@@ -59,6 +60,7 @@ class WorkerStatus(msgspec.Struct, kw_only=True):
     waiting_outputs: int
     partitions: dict[str, list[int]]
     problems: list[str]
+    waits: list[str]
 
     @classmethod
     def of(cls, worker: WorkerOverview) -> Self:
@@ -81,11 +83,17 @@ class Status(msgspec.Struct, kw_only=True):
     http: str | None
     problems: list[str]
     workers: list[WorkerStatus]
+    paused: str
+    limits: dict[str, float]
+    unbound: str
 
     @classmethod
     def of(cls, overview: Overview) -> Self:
         known: dict[str, Any] = msgspec.structs.asdict(overview) | {
-            "workers": list(map(WorkerStatus.of, overview.workers))
+            "workers": list(map(WorkerStatus.of, overview.workers)),
+            "paused": str(overview.in_force.pauses),
+            "limits": limits_of(overview.in_force.rules),
+            "unbound": overview.in_force.unbound,
         }
         return cls(**{name: known[name] for name in cls.__struct_fields__})
 

@@ -6,6 +6,7 @@ from collections import Counter
 from kafkasup.shared.clock import Clock
 from kafkasup.shared.ipc.board import PROCESSED, Wait, WorkerState
 from kafkasup.shared.ipc.problems import Problem
+from kafkasup.shared.ipc.rules import InForce
 from kafkasup.shared.logs import logger
 from kafkasup.supervisor.overview import SILENT_AFTER_S, Overview, Running, SupervisorState, WorkerOverview
 from kafkasup.supervisor.policy.fleet import Fleet
@@ -56,7 +57,7 @@ class Survey:
             self._has_warned_of_drain = True
             logger.warning(warning)
 
-    def overview(self, problems: list[str]) -> Overview:
+    def overview(self, problems: list[str], in_force: InForce) -> Overview:
         fleet, settings, now = self._fleet, self._fleet.release.settings, self._clock.now()
         shown = [slot for slot in fleet.slots if slot.is_wanted or slot.worker]
         workers = [_describe(slot, now, is_stopping=fleet.is_stopping) for slot in shown]
@@ -69,6 +70,12 @@ class Survey:
             **{name: getattr(settings, name) for name in ("app", "group", "scheme", "order", "threads")},
             drain_timeout=settings.drain_timeout,
             http=self._http,
+            version=fleet.release.kafkasup_version,
+            release=str(fleet.release.folder),
+            dead_letter_topic=settings.dead_letter_topic,
+            rate_limit=settings.rate_limit,
+            in_force=in_force,
+            is_apart=settings.is_apart,
             topics={name: count for slot in shown for name, count in slot.seen.report.topics.items()},
             workers=workers,
             problems=[
@@ -172,4 +179,7 @@ def _describe(slot: Slot, now: float, *, is_stopping: bool) -> WorkerOverview:
         cpu_s=totals.cpu_s,
         counts=dict(totals.counts),
         suspects=slot.suspects,
+        needs=report.needs,
+        waits=report.waits + slot.elders.waits,
+        lingering=slot.elders.partitions,
     )

@@ -19,6 +19,7 @@ from kafkasup.shared.clock import Clock
 from kafkasup.shared.config.client_settings import handler_timeout_s
 from kafkasup.shared.config.producer_settings import letters_config, outputs_config
 from kafkasup.shared.config.settings import Settings
+from kafkasup.shared.ipc.board import TOKEN
 from kafkasup.worker.announcer import Announcer
 from kafkasup.worker.app.loader import Program
 from kafkasup.worker.assignments import Assignments
@@ -31,6 +32,7 @@ from kafkasup.worker.core.policy import HandlerRules, Outside, Policy
 from kafkasup.worker.core_lock import CoreLock
 from kafkasup.worker.counts import Counts
 from kafkasup.worker.host.disk import Disk
+from kafkasup.worker.host.long_calls import LongCalls
 from kafkasup.worker.instructions import Instructions
 from kafkasup.worker.kafka.cluster import Cluster
 from kafkasup.worker.kafka.destinations import Destinations
@@ -39,6 +41,7 @@ from kafkasup.worker.kafka.membership import Membership
 from kafkasup.worker.kafka.own_topics import create_dead_letter_topic
 from kafkasup.worker.kafka.transactor import Transactor
 from kafkasup.worker.kafka.writer import Writer
+from kafkasup.worker.lingering import Lingering
 from kafkasup.worker.orders import Orders
 from kafkasup.worker.problems import Problems
 from kafkasup.worker.roster import Roster
@@ -46,6 +49,7 @@ from kafkasup.worker.run.attempt import MOST_IN_A_TRANSACTION
 from kafkasup.worker.run.caller import Caller
 from kafkasup.worker.run.executor import Executor, Executors
 from kafkasup.worker.run.full_cpu import FullCpu
+from kafkasup.worker.run.inherited import Inherited
 from kafkasup.worker.run.inline import Inline
 from kafkasup.worker.run.pipeline import bind_handlers
 from kafkasup.worker.run.plan import PoolPlan
@@ -104,6 +108,7 @@ class Assembly:
     disk: Disk
     problems: Problems
     tables: Tables | None = None
+    long_calls: LongCalls | None = None
     transactional_id: str = ""
     """That of its first consumer."""
     clock: Clock = field(default_factory=Clock)
@@ -151,6 +156,9 @@ class Assembly:
             outcomes=self._outcomes,
             writer=self._writer(outputs_config(settings, self.transactional_id and f"{self.transactional_id}-trial")),
         )
+        self._lingering: Lingering | None = None
+        if self.long_calls is not None:
+            self._lingering = Lingering(settings, self.program, self.core, self.rows, self.shutdown, self.long_calls)
         # Under `dev` the narrator shows each failure.
         self.core.listen(Announcer(clock, self.problems, self.counts, logs_failures=not settings.development))
 
@@ -166,6 +174,7 @@ class Assembly:
         context._destinations, context._deliver = self.destinations, self.sender.deliver
         context._report = partial(self.problems.report, "late output", lasts_s=10)
         context._count_partitions = lambda topic: self.cluster.topics[topic].partitions
+        context._is_stopping = partial(self._is_stopping, row)
         context._count_upkeep = partial(self.counts.add, "upkeep")
         if self.settings.exactly_once:
             context._room_bytes = MOST_IN_A_TRANSACTION
@@ -184,6 +193,7 @@ class Assembly:
             counts=self.counts,
             now=self.clock.now,
             try_alone=self.sender.try_alone,
+            inherited=Inherited(self.long_calls, self.shutdown, context) if self.long_calls else None,
         )
 
     def inline(self, caller: Caller) -> Inline:
@@ -265,6 +275,7 @@ class Assembly:
             source=source,
             executors=executors,
             commits=commits,
+            lingering=self._lingering,
         )
         consumer = Consumer(
             clock=clock,
@@ -284,6 +295,10 @@ class Assembly:
         )
         listener.assigned, listener.released = consumer.assigned, consumer.released
         return consumer
+
+    def _is_stopping(self, row: memoryview | None) -> bool:
+        with self.core as core:
+            return self.shutdown.requested or (row is not None and core.is_waited_for(row[TOKEN]))
 
     def _commits(self, intake: Intake, channel: Channel) -> Commits:
         def on_committed(partition: Partition, commit: Commit) -> None:

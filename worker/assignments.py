@@ -16,12 +16,15 @@ from kafkasup.shared.clock import Clock
 from kafkasup.shared.config.client_settings import max_poll_interval_s
 from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.errors import EXIT_CRASHED, EXIT_DRAIN_MISSED
+from kafkasup.shared.ipc.instructions import Instruction
 from kafkasup.shared.ipc.pauses import Pauses
 from kafkasup.shared.logs import logger, logger_for
 from kafkasup.worker.app.forks import end_if_forked
-from kafkasup.worker.core.partition import Partition, State
+from kafkasup.worker.core.origin import PartitionId
+from kafkasup.worker.core.partition import Partition, Start, State
 from kafkasup.worker.core_lock import CoreLock
 from kafkasup.worker.kafka.member import SHORT_WAIT_S
+from kafkasup.worker.lingering import Lingering
 from kafkasup.worker.orders import Orders
 from kafkasup.worker.run.executor import Executors
 from kafkasup.worker.shutdown import Shutdown
@@ -33,6 +36,8 @@ from kafkasup.worker.source.source import Source
 _CANCEL_S = 0.7
 """For cancelled calls to unwind. The last commit has to fit in the same grace past the deadline."""
 _LOOK_EVERY_S, _LEAST_WAIT_S = 0.002, 2
+_LONG_CALL_S = 1
+"""A successor waits this long for the calls that are running. Any that take longer are finished beside it."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -45,6 +50,7 @@ class Assignments:
     source: Source
     executors: Executors
     commits: Commits
+    lingering: Lingering | None
 
     def __post_init__(self) -> None:
         self.partitions = self.source.intake.partitions
@@ -61,6 +67,7 @@ class Assignments:
         queues, backfill = {route: each.queue for route, each in self.executors.items()}, self.settings.backfill
         for start, journal, instruction in self.source.claims.try_now():
             which = start.origin.partition
+            self._forget_needless_calls(start, instruction)
             with self.core as core:
                 partition = core.open(start, queues, self.source.intake.totals, is_paused=self._pauses.covers(which))
             is_bounded = backfill and not (start.origin.shard and start.origin.shard.layout.inputs)
@@ -120,17 +127,29 @@ class Assignments:
         source, commits, clock = self.source, self.commits, self.clock.now
         self.close(self.partitions())
         source.intake.interrupt(source.feeds.values(), until=math.inf)
-        deadline = clock() + self.settings.drain_timeout
+        began, shutdown = clock(), self.shutdown
+        deadline = math.inf if shutdown.is_making_way else began + self.settings.drain_timeout
+        lingering = self.lingering if shutdown.is_making_way and self.lingering and self.lingering.is_possible else None
         commits.hurry()
-        while clock() < min(deadline, self.shutdown.deadline) and not commits.breakdown:
-            if not (self._under_way(self.partitions()) or commits.in_flight):
-                if not commits.uncommitted(self.partitions()):
+        while clock() < min(deadline, shutdown.deadline) and not commits.breakdown:
+            may_linger = lingering is not None and clock() > began + _LONG_CALL_S and not shutdown.leave_group
+            if (may_linger or not self._under_way(self.partitions())) and not commits.in_flight:
+                if commits.uncommitted(self.partitions()):
+                    commits.hurry(within_s=0.02)
+                elif not self._under_way(self.partitions()) or (lingering and self._leave_calls_behind(lingering)):
                     break
-                commits.hurry(within_s=0.02)
             commits.keep_trust(clock())
             commits.tick(clock())
             source.fetch(SHORT_WAIT_S)
-        self.let_go(self.partitions(), commit=True, deadline=deadline)
+        self.let_go(self.partitions(), commit=True, deadline=min(deadline, shutdown.deadline))
+
+    def outwait_last_worker(self, partitions: list[PartitionId], since: float) -> None:
+        """Before these go to another owner: the slot's last worker may still be in a call of theirs."""
+        calls, until = self.lingering and self.lingering.calls, since + self._patience_s
+        if calls and calls.forget(
+            calls.inherited_of(partitions), lambda: self.clock.now() < min(until, self.shutdown.deadline)
+        ):
+            logger_for("cut_off").error("A call of the last worker did not end within drain_timeout, and runs again.")
 
     def let_go(
         self,
@@ -174,6 +193,23 @@ class Assignments:
             self.shutdown.park()
         for partition in partitions:
             self._forget(partition)
+
+    def _leave_calls_behind(self, lingering: Lingering) -> bool:
+        for partition in (left := lingering.begin(self.partitions())):
+            self.source.intake.remove(self.source.feeds[partition.id])
+            if partition.origin.shard is not None:
+                partition.origin.shard.close()
+        return bool(left)
+
+    def _forget_needless_calls(self, start: Start, told: Instruction | None) -> None:
+        """Those of the slot's last worker: its journal may have shown their end, or an operator have overruled them."""
+        if self.lingering is not None and (own := self.lingering.calls.inherited_of([start.origin.partition])):
+            calls, is_finished = self.lingering.calls, start.progress.is_finished
+            calls.forget(
+                [e for e in own if told and told.takes_a_claim and (told.kind == "seek" or told.offset == e[1])]
+            )
+            until = self.clock.now() + _LEAST_WAIT_S  # It clears a record's cell just before it ends the call.
+            calls.forget([each for each in own if is_finished(each[1])], lambda: self.clock.now() < until)
 
     def _confirm(self, partitions: list[Partition], deadline: float) -> None:
         """After a freeze, outputs are written only once a commit has shown that their partition is still ours."""

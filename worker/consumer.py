@@ -1,5 +1,6 @@
 """The loop of one consumer, the same in both schemes. It joins the source, the executors and the sink."""
 
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from random import Random
@@ -21,6 +22,7 @@ from kafkasup.worker.sink.rounds import Rounds
 from kafkasup.worker.source.group_state import GroupState
 from kafkasup.worker.source.journals import commit_journals
 from kafkasup.worker.source.source import Source
+from kafkasup.worker.stand_in import StandIn
 
 _LEAVE_S = 5
 
@@ -41,6 +43,7 @@ class Consumer:
     executors: list[Executor]
     commits: Commits
     rounds: Rounds | None
+    _is_closing: bool = False
 
     def run(self, renewal: Renewal) -> bool:
         """Returns True if the renewal's thread is to go on with it.
@@ -59,7 +62,7 @@ class Consumer:
                     self.roster.turned(membership.id, self.clock.now())
                     wait_s = self._turn(wait_s)
                 self.assignments.drain()
-                if membership.is_static and (shutdown.leave_group or self.group.must_leave):
+                if membership.is_static and (shutdown.leave_group or self.group.must_leave) and not shutdown.lingering:
                     left = self.member.leave(self.clock.now() + _LEAVE_S)
         finally:
             if not goes_on:
@@ -92,6 +95,7 @@ class Consumer:
         return min(*waits, *[each.work() for each in self.executors])
 
     def _close(self) -> None:
+        self._is_closing = True
         self.commits.close()
         self.source.claims.stop_restoring()
         # There are none, unless we are here by an exception. Then the journals carry the progress over.
@@ -111,7 +115,7 @@ class Consumer:
 
     def released(self, partitions: list[PartitionId], *, lost: bool) -> None:
         self.source.rebalanced()
-        self.group.released(self.clock.now())
+        self.group.released(began := self.clock.now())
         unclaimed, feeds = self.source.claims.give_up(partitions), self.source.feeds
         if held := [feeds[which].partition for which in partitions if which in feeds]:
             self.assignments.close(held, abandons=lost)  # First, since writing to the log can block.
@@ -121,15 +125,21 @@ class Consumer:
                 )
             else:
                 logger_for("handing_over").info("Handing over {}.", ", ".join(map(str, held)))
-            self.assignments.let_go(held, commit=not lost, meanwhile=partial(self._keep_others_going, lost=lost))
+            with closing(StandIn(self.member, self.source, self.commits, self.clock, held)) as stand_in:
+                meanwhile = partial(self._keep_others_going, None if lost or self.rounds else stand_in, lost=lost)
+                self.assignments.let_go(held, commit=not lost, meanwhile=meanwhile)
+        if not self._is_closing:  # Otherwise the next consumer with this id gets them.
+            self.assignments.outwait_last_worker(partitions, began)
         if not lost:
             commit_journals(self.member, self.disk, self.random, unclaimed)
 
-    def _keep_others_going(self, *, lost: bool) -> None:
-        """The client delivers nothing just now, but the partitions that stay may have a backlog."""
+    def _keep_others_going(self, stand_in: StandIn | None, *, lost: bool) -> None:
+        """The client delivers nothing just now. The partitions that stay have their backlog, and the stand-in."""
         self.assignments.follow(self.orders)
         if self.group.membership.transactional_id and not lost:  # Their outputs wait for that.
             self.commits.tick(self.clock.now())
+        if stand_in is not None and not self.shutdown.requested:
+            stand_in.turn()
         for executor in self.executors:
             if executor.queue.is_shared:  # Otherwise this thread would run the handlers.
                 executor.work()

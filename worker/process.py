@@ -16,9 +16,7 @@ from kafkasup.shared.config.client_check import check_with_client
 from kafkasup.shared.config.client_settings import max_poll_interval_s
 from kafkasup.shared.config.settings import Settings, threads_for
 from kafkasup.shared.errors import EXIT_CRASHED, EXIT_DRAIN_MISSED, EXIT_MISCONFIGURED, Misconfigured
-from kafkasup.shared.ipc.board import Board, Report
-from kafkasup.shared.ipc.instructions import instructed_partitions
-from kafkasup.shared.ipc.pauses import read_pauses
+from kafkasup.shared.ipc.board import RUNNING, Board, Report
 from kafkasup.shared.ipc.problems import Problem
 from kafkasup.shared.ipc.rundir import RunDir
 from kafkasup.shared.logs import logger
@@ -31,8 +29,11 @@ from kafkasup.worker.app.loader import load_program, refuse_green_threads
 from kafkasup.worker.assembly import Assembly
 from kafkasup.worker.host.disk import Disk
 from kafkasup.worker.host.limits import HostRate
+from kafkasup.worker.host.long_calls import LongCalls
+from kafkasup.worker.host.slot_lock import SlotLock
 from kafkasup.worker.kafka.cluster import Cluster
 from kafkasup.worker.kafka.membership import Membership, memberships
+from kafkasup.worker.mail import Mail
 from kafkasup.worker.problems import Problems
 from kafkasup.worker.report.reporter import Reporter, refusal_report
 from kafkasup.worker.report.states import StateViewer
@@ -50,6 +51,8 @@ from kafkasup.worker.tuner import Tuner
 _TICK_S, _STANDBY_TICK_S = 0.2, 0.02
 _GRACE_S = 1.5
 """Past the drain deadline: for the last commit, the leave and the stop hooks."""
+_LEAST_PATIENCE_S = 2
+"""Well above a tick, at which it looks again whether a call still runs."""
 _LEAST_STEP_S, _LAST_SAMPLE_S = 0.05, 1
 
 
@@ -71,9 +74,10 @@ def run_worker(settings: Settings, run_dir: RunDir, slot: int, files: Files, *, 
     show_deadlines_on(board)
     keep_forks_out(board)
     disown_finalizers()
+    lock = SlotLock(run_dir, slot)
     if not is_successor:
         with deadline("the end of the slot's last process", is_start=True):
-            _hold_slot(run_dir, slot)
+            lock.take()
     disk = Disk(run_dir, settings.group)
     pace_collections()
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -114,13 +118,14 @@ def run_worker(settings: Settings, run_dir: RunDir, slot: int, files: Files, *, 
         disk=disk,
         problems=problems,
         tables=Tables(program.app._tables, run_dir, cluster, Clock(), problems) if program.app._tables else None,
+        long_calls=None if settings.development else LongCalls(run_dir, slot, [each.id for each in members]),
         transactional_id=members[0].transactional_id,
         take_rate=HostRate(settings.rate_limit, files.rate_counter).take if settings.rate_limit else None,
         only_cpu_s=time.process_time if _has_one_cpu() else None,
     )
     if narrator:
         narrator.listen_to(parts.core, parts.shutdown)
-    worker = _Worker(parts, run_dir, board, signals, members, is_successor=is_successor)
+    worker = _Worker(parts, run_dir, board, signals, members, lock, is_successor=is_successor)
     code = worker.run(plans)
     flush(_time_left(parts, FLUSH_S))
     if worker.has_stopped_cleanly:
@@ -130,7 +135,7 @@ def run_worker(settings: Settings, run_dir: RunDir, slot: int, files: Files, *, 
 
 def retire_slot(settings: Settings, run_dir: RunDir, slot: int) -> int:
     """For a slot with no worker: take its ids out of the group. The app is not imported."""
-    _hold_slot(run_dir, slot)
+    SlotLock(run_dir, slot).take()
     disk = Disk(run_dir, settings.group)
     for thread in Retirement(settings, disk, disk.recorded_members(slot)).start():
         thread.join()
@@ -144,21 +149,6 @@ def _has_one_cpu() -> bool:
 def _time_left(parts: Assembly, most_s: float) -> float:
     """For a last step, which has to end before the parent kills the process."""
     return min(max(parts.shutdown.deadline + _GRACE_S - time.monotonic(), _LEAST_STEP_S), most_s)
-
-
-def _hold_slot(run_dir: RunDir, slot: int) -> None:
-    """Wait until the slot's last process is gone for certain."""
-    while not _try_slot(run_dir, slot):
-        time.sleep(0.01)
-
-
-def _try_slot(run_dir: RunDir, slot: int) -> bool:
-    try:
-        return run_dir.try_lock(f"slot-{slot}") is not None
-    except OSError:
-        # The lock is a second line of defence: the parent fills a slot only after it has seen the last process dead,
-        # and its own predecessor's workers died with that.
-        return True
 
 
 def _count_consumers(settings: Settings, cluster: Cluster, before: int) -> int:
@@ -177,6 +167,7 @@ class _Worker:
         board: Board,
         signals: Signals,
         members: list[Membership],
+        lock: SlotLock,
         *,
         is_successor: bool,
     ):
@@ -186,10 +177,10 @@ class _Worker:
         self._parts = parts
         self._parent = os.getppid()
         self._is_successor = is_successor
-        self._memberships = members
+        self._memberships, self._lock = members, lock
         self._is_called = self._has_begun_flush = self.has_stopped_cleanly = False
         self._sampler = Sampler(board.show_app_metrics, parts.problems) if parts.settings.http else None
-        self._looked_at = 0.0
+        self._looked_at, self._mail = 0.0, Mail(parts, run_dir)
         self._stuck_after_s = max_poll_interval_s(parts.settings) + parts.settings.drain_timeout + 10
 
     def run(self, plans: list[PoolPlan]) -> int:
@@ -198,10 +189,12 @@ class _Worker:
         for number in (signal.SIGTERM, signal.SIGINT):
             self._signals.take(number, lambda: shutdown.request(settings.drain_timeout, leave_group=True))
         # The parent's word that the slot's next process will take the membership over.
-        self._signals.take(signal.SIGUSR2, lambda: shutdown.request(settings.drain_timeout))
+        self._signals.take(signal.SIGUSR2, self._make_way)
         self._signals.take(signal.SIGHUP, lambda: setattr(self, "_is_called", True))
         if not self._is_successor:
             self._take_slot()
+        elif parts.long_calls is not None:
+            parts.long_calls.offer_to_succeed()
         context = parts.context()
         try:
             run_start_hooks(app._process_start, context)
@@ -228,6 +221,9 @@ class _Worker:
         tuner = Tuner(parts.core, parts.counts, parts.rows, threads, settings.first_threads)
         self._wait_for(threads.consumers, threads, reporter, tuner if plans[0].is_tuned else None)
         threads.end_pools()
+        if shutdown.lingering and not threads.consumers():
+            self._lock.give_up()
+            reporter.show_lingering()
         if not shutdown.parked:
             self._wait_for(threads.handlers, threads, reporter, None)
         if late := [thread.name for thread in threads.consumers() + threads.handlers()]:
@@ -270,27 +266,26 @@ class _Worker:
         kinship = parts.settings.release, parts.settings.set_name, parts.counts.names, plans
         return Neighbours(self._run_dir, self._board, parts.problems, kinship)
 
+    def _make_way(self) -> None:
+        parts = self._parts
+        if parts.long_calls is not None and parts.long_calls.has_successor():
+            parts.shutdown.make_way(max(parts.settings.drain_timeout, _LEAST_PATIENCE_S))
+        else:
+            parts.shutdown.request(parts.settings.drain_timeout)
+
+    def _has_calls(self) -> bool:
+        with self._parts.core as core:
+            return any(row[RUNNING] for row in self._parts.rows) or any(map(core.lending.runs_of, core.partitions))
+
     def _take_slot(self) -> None:
         """Call with its lock held."""
         parts, ours = self._parts, {each.id for each in self._memberships}
         stranded = [each for each in parts.disk.recorded_members(parts.slot) if each.id not in ours]
         Retirement(parts.settings, parts.disk, stranded).start()
-        self._read_instructions()
+        if parts.long_calls is not None:
+            parts.long_calls.inherit()
+        self._mail.read()
         parts.orders.take_slot()
-
-    def _read_instructions(self) -> None:
-        parts = self._parts
-        try:
-            instructed, pauses = instructed_partitions(self._run_dir), parts.orders.pauses
-            # `resume` leaves an empty list. A file that is gone was deleted, and the parent is about to put it back.
-            if self._run_dir.pauses.exists():
-                found = read_pauses(self._run_dir, parts.settings.group)
-                pauses = found if self._run_dir.pauses.exists() else pauses
-            parts.orders.update(pauses, instructed)
-        except OSError:  # The parent reports the disk.
-            pass
-        except Misconfigured as refusal:
-            parts.shutdown.refuse(refusal, parts.settings.drain_timeout)
 
     def _wait_for(
         self, alive: Callable[[], list[threading.Thread]], threads: Threads, reporter: Reporter, tuner: Tuner | None
@@ -301,9 +296,11 @@ class _Worker:
             # Only where the kernel has no parent-death signal can it come to this.
             if os.getppid() != self._parent:
                 os._exit(EXIT_CRASHED)
+            if shutdown.is_making_way and self._has_calls():
+                shutdown.make_way(max(parts.settings.drain_timeout, _LEAST_PATIENCE_S))
             if time.monotonic() > shutdown.deadline + _GRACE_S:
                 return
-            if self._is_called and not parts.orders.has_slot and _try_slot(self._run_dir, parts.slot):
+            if self._is_called and not parts.orders.has_slot and self._lock.try_to_take():
                 self._take_slot()
             # Also long after the start: a handler may import a module that patches or registers something.
             self._signals.keep()
@@ -316,7 +313,7 @@ class _Worker:
             reporter.publish()
             if self._sampler is not None:
                 self._sampler.tick()
-            self._read_instructions()
+            self._mail.read()
             self._end_if_a_consumer_is_stuck()
             if not shutdown.requested:
                 threads.renew_worn()
@@ -326,7 +323,7 @@ class _Worker:
                 # A drain may end in a kill, as it does for a handler that hangs.
                 self._has_begun_flush = True
                 begin_flush()
-            thread.join(_TICK_S if parts.orders.has_slot else _STANDBY_TICK_S)
+            thread.join(_TICK_S if parts.orders.has_slot and parts.orders.knows_group else _STANDBY_TICK_S)
 
     def _end_if_a_consumer_is_stuck(self) -> None:
         """Closing a consumer and a sync commit have no timeout, and a thread cannot be killed."""

@@ -14,16 +14,31 @@ class Shutdown:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self.requested = False
-        self.deadline = float("inf")
-        """When running handlers must have ended."""
+        self._deadline = self._patient_until = float("inf")
+        self.is_making_way = False
+        """For a successor. Its time to end then runs only while no call does."""
+        self.lingering: list[tuple[str, int]] = []
+        """The partitions that it has given up with calls still running."""
         self.leave_group = False
         """Otherwise the slot's next process takes the membership over."""
         self.exit_code = 0
         self.refusal: Misconfigured | None = None
         self.parked: set[threading.Thread] = set()
 
+    @property
+    def deadline(self) -> float:
+        """When running handlers must have ended."""
+        return min(self._deadline, self._patient_until)
+
+    def make_way(self, drain_s: float) -> None:
+        """Call again and again, for as long as a call runs."""
+        self._patient_until, self.is_making_way, self.requested = self._clock.now() + drain_s, True, True
+
+    def linger(self, partitions: list[tuple[str, int]]) -> None:
+        self.lingering = partitions
+
     def request(self, drain_s: float, *, leave_group: bool = False, exit_code: int = 0) -> None:
-        self.deadline = min(self.deadline, self._clock.now() + drain_s)
+        self._deadline = min(self._deadline, self._clock.now() + drain_s)
         self.leave_group |= leave_group
         self.exit_code = self.exit_code or exit_code
         self.requested = True

@@ -245,7 +245,8 @@ class Threads:
         """Returns a consumer that the renewal's thread is to go on with."""
         parts, fetch_size = self._parts, None
         while consumer or not (parts.shutdown.requested or renewal.is_wanted):
-            if consumer is None and parts.orders.has_slot and parts.cluster.existing() and parts.is_prepared:
+            may_join = parts.orders.has_slot and parts.orders.knows_group
+            if consumer is None and may_join and parts.cluster.existing() and parts.is_prepared:
                 fetch_size = fetch_size or first_fetch_size(
                     parts.settings, parts.program.app, len(parts.cluster.partitions())
                 )

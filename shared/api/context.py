@@ -43,6 +43,7 @@ class Context(Generic[Kept]):
     """For a job that has only tidied the state up."""
     _assignment: Assignment | None = field(default=None, init=False, repr=False)
     _ask_for_commit: Callable[[], None] | None = field(default=None, init=False, repr=False)
+    _is_stopping: Callable[[], bool] = field(default=lambda: False, init=False, repr=False)
     _outputs: list[Any] = field(default_factory=list, init=False, repr=False)
     """An attempt's effects are put here when it has succeeded."""
     _attempt: "Context | None" = field(default=None, init=False, repr=False)
@@ -59,6 +60,14 @@ class Context(Generic[Kept]):
     """With tracing: adds the headers that continue the trace."""
     _failed_in: tuple[tuple[str, bytes | None], ...] = field(default=(), init=False, repr=False)
     """With tracing: the headers that name the span of the attempt that has just failed."""
+
+    @property
+    def stopping(self) -> bool:
+        """True once a stop, a reload, a rebalance, a seek or a pause is waiting for this call to end.
+
+        A long job can look at it now and then, save its work, and raise `Retry(after=0)`.
+        """
+        return self._is_stopping()
 
     def send(
         self,

@@ -182,6 +182,11 @@ class Settings:
         return self.development.start if self.development else None
 
     @property
+    def is_apart(self) -> bool:
+        """Whether it has no part in a control topic, as a backfill or `dev` beside a real group."""
+        return self.backfill is not None or (self.start_alone is not None and not self.is_embedded)
+
+    @property
     def keeps_changelogs(self) -> bool:
         """Otherwise its states are only in the run directory."""
         return self.start_alone is None

@@ -82,6 +82,12 @@ class Report(msgspec.Struct):
     queued_records: int = 0
     queued_bytes: int = 0
     waiting_outputs: int = 0
+    needs: dict[str, float | None] = msgspec.field(default_factory=dict)
+    """Of the group's limits. See `GroupLimits`."""
+    waits: list[str] = msgspec.field(default_factory=list)
+    """What its hand-overs wait for."""
+    lingering: list[tuple[str, int]] = msgspec.field(default_factory=list)
+    """Once it has given its slot up: the partitions of the calls that it is finishing."""
     problems: list[Problem] = msgspec.field(default_factory=list)
     disk_refusal: str = ""
     """Why the run directory has not taken one of its journals, or its rows."""

@@ -33,6 +33,7 @@ class RunDir:
         self.locks = self.path / "locks"
         self.instructions = self.path / "orders"  # Its name in format 1.
         self.pauses = self.path / "pauses.json"
+        self.rules = self.path / "rules.json"
         self.identity = self.path / "identity.json"
         self.place = self.path / "place.json"
         self.states = self.path / "state"

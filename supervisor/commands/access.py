@@ -12,6 +12,7 @@ from kafkasup.shared.config.settings import Settings
 from kafkasup.supervisor.commands.advice import Finding
 from kafkasup.supervisor.commands.dlq_marks import marks_topic_of
 from kafkasup.supervisor.commands.dlq_retention import advise_on_letters, advise_on_marks
+from kafkasup.supervisor.hosts.topic import control_topic_of
 from kafkasup.worker.kafka.cluster import Cluster
 from kafkasup.worker.kafka.own_topics import TIMEOUT_S, create_for_letters, outcome_of, settings_of
 from kafkasup.worker.kafka.transactor import fence
@@ -31,10 +32,21 @@ def check_access(settings: Settings, cluster: Cluster, *, has_dead_letters: bool
     for target, source in targets.items():
         yield from _dead_letters(cluster, target, source, topics[target], is_needed=has_dead_letters)
     yield from _group(settings, cluster)
+    yield from _control_topic(settings, cluster)
     if has_static_members(settings):
         yield from _session(settings, cluster)
     if settings.exactly_once:
         yield _transactions(settings, cluster)
+
+
+def _control_topic(settings: Settings, cluster: Cluster) -> Iterator[Finding]:
+    name = control_topic_of(settings.group)
+    asked = cluster.admin.describe_topics(
+        TopicCollection([name]), include_authorized_operations=True, request_timeout=TIMEOUT_S
+    )
+    if lacks(topic := outcome_of(asked[name]), AclOperation.READ) or lacks(topic, AclOperation.WRITE):
+        text = f"This login needs Create, Read and Write on topic {name}. Without those it runs, but"
+        yield Finding("warning", "access", f"{text} commands such as pause reach only the host that they are run on.")
 
 
 def _transactions(settings: Settings, cluster: Cluster) -> Finding:

@@ -1,8 +1,8 @@
-"""What `kafkasup dlq list`, `show` and `replay` do. They need the broker, and no running supervisor."""
+"""What `kafkasup dlq list`, `show`, `replay` and `discard` do. They need the broker, and no running supervisor."""
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
@@ -16,15 +16,19 @@ from kafkasup.shared.config.client_check import check_with_client
 from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.errors import Misconfigured, Trouble
 from kafkasup.shared.logs import printable, set_up_logging, text_of
-from kafkasup.supervisor.commands.dlq_marks import REPLAYED, STARTED, UNKNOWN, Marks
+from kafkasup.supervisor.commands.dlq_marks import DISCARDED, REPLAYED, STARTED, UNKNOWN, Marks
 from kafkasup.supervisor.commands.dlq_replay import has_state, replay
 from kafkasup.supervisor.commands.dlq_topics import DeadLetter, DeadLetterTopics
 from kafkasup.supervisor.commands.places import parse_record
 from kafkasup.supervisor.commands.reach import subscription_of
 from kafkasup.supervisor.commands.tables import print_table
+from kafkasup.supervisor.hosts.desk import Author, Desk
+from kafkasup.supervisor.hosts.plans import Plan
+from kafkasup.supervisor.hosts.records import Outcome
 from kafkasup.worker.app.loader import load_program
 from kafkasup.worker.sink.letter import own_headers
 
+_MOST_NAMED = 5
 _DOUBTS = {
     STARTED: "another replay is handling it, or died while it did, so its work may be partly done",
     UNKNOWN: "it is older than the topic of replay marks keeps them, so it may have been replayed",
@@ -51,10 +55,11 @@ class Selection:
     key: str | None
 
     def of(self, topics: DeadLetterTopics) -> Iterator[DeadLetter]:
+        ids = set(self.ids)
         for each in topics.letters():
             failure, written_ms = each.letter.failure, each.message.timestamp()[1]
             if (
-                (not self.ids or each.id in self.ids)
+                (not ids or each.id in ids)
                 and (self.since_ms is None or written_ms >= self.since_ms)
                 and (self.until_ms is None or written_ms < self.until_ms)
                 and (self.error is None or self.error.lower() in f"{failure.kind}: {failure.message}".lower())
@@ -110,7 +115,30 @@ def show_letters(settings: Settings, selection: Selection) -> None:
         print("No dead letter matches.")
 
 
-def replay_letters(settings: Settings, selection: Selection, *, dry_run: bool) -> bool:
+def plan_discard(settings: Settings, selection: Selection) -> Plan:
+    if selection == Selection([], None, None, None, None):
+        raise Misconfigured(
+            "Say which dead letters to discard: by their ids, or with --since, --until, --error or --key."
+        )
+    topics = _open(settings)
+    marks, found = Marks(settings, topics), list(selection.of(topics))
+    selection.require_ids({each.id for each in found})
+    if not (letters := [each for each in found if marks.state_of(each) not in (REPLAYED, DISCARDED)]):
+        raise Trouble("No dead letter matches that has not been replayed or discarded. Nothing was changed.")
+    listed = named([each.id for each in letters])
+
+    def carry_out(author: Author) -> Outcome:
+        with closing(marks):
+            marks.discard(letters)
+        _note(settings, "discard", f"discard {listed}", author)
+        return Outcome(lines=[f"Discarded {len(letters):,}."])
+
+    return Plan([f"A replay will leave out {listed}. They stay in their topic, and can be replayed by id."], carry_out)
+
+
+def replay_letters(
+    settings: Settings, selection: Selection, author: Author, *, dry_run: bool, say: Callable[[str], None] = print
+) -> bool:
     """Returns whether none failed."""
     set_up_logging(settings.log_format, settings.log_level, None)
     program = load_program(settings.of_all_sets())
@@ -126,14 +154,15 @@ def replay_letters(settings: Settings, selection: Selection, *, dry_run: bool) -
     wanted = {}
     for key, (name, state) in found.items():
         if key in refused:
-            print(f"Left out {printable(name)}: {_HAS_STATE}.")
+            say(f"Left out {printable(name)}: {_HAS_STATE}.")
         elif state in _DOUBTS and not selection.ids:
-            print(f"Left out {printable(name)}: {_DOUBTS[state]}. To run it anyway, name it with --id.")
-        elif state != REPLAYED:
+            say(f"Left out {printable(name)}: {_DOUBTS[state]}. To run it anyway, name it with --id.")
+        elif state != REPLAYED and (state != DISCARDED or selection.ids):
             wanted[key] = name
     if dry_run:
-        print(*(f"Would replay {printable(name)}.\n" for name in wanted.values()), sep="", end="")
-        print(f"Would replay {len(wanted)}; {done} were replayed before.")
+        for name in wanted.values():
+            say(f"Would replay {printable(name)}.")
+        say(f"Would replay {len(wanted)}; {done} were replayed before.")
         return True
     ran = taken = failed = 0
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
@@ -141,14 +170,25 @@ def replay_letters(settings: Settings, selection: Selection, *, dry_run: bool) -
         task = progress.add_task("Replaying", total=len(wanted))
         letters = (each for each in topics.letters() if each.mark_key in wanted)
         if wanted:  # Or the app's hooks would run for nothing.
+            _note(settings, "replay", f"replay {named(list(wanted.values()))}", author)
             for each, has_run, error in replay(settings, program, topics.cluster, marks, letters):
                 progress.advance(task)
                 ran, taken, failed = ran + has_run, taken + (not has_run), failed + (error is not None)
                 if error is not None:
-                    print(printable(f"{each.id} failed again, with {type(error).__name__}: {error}"))
+                    say(printable(f"{each.id} failed again, with {type(error).__name__}: {error}"))
     others = f" Another replay took {taken}." if taken else ""
-    print(f"Replayed {ran - failed}; {failed} failed; {done} were replayed before.{others}")
+    say(f"Replayed {ran - failed}; {failed} failed; {done} were replayed before.{others}")
     return not (failed or refused)
+
+
+def named(ids: list[str]) -> str:
+    listed = ", ".join(ids[:_MOST_NAMED]) + " and more" * (len(ids) > _MOST_NAMED)
+    return f"dead letter {listed}" if len(ids) == 1 else f"{len(ids):,} dead letters: {listed}"
+
+
+def _note(settings: Settings, kind: str, what: str, author: Author) -> None:
+    with closing(Desk(settings, None)) as desk:
+        desk.note(kind, what, author)
 
 
 def _open(settings: Settings) -> DeadLetterTopics:

@@ -24,11 +24,13 @@ from kafkasup.worker.kafka.own_topics import create_for_marks, retention_of, set
 
 STARTED, REPLAYED, FAILED = "interrupted", "replayed", "failed"
 """A letter's state, by its last mark. One that was started and has no later mark is running, or was interrupted."""
+DISCARDED = "discarded"
+"""An operator has set it aside."""
 NEW, UNKNOWN = "new", "unknown"
 """It has no mark. The second is for a letter whose mark may have expired."""
 _PATIENCE_S = 30
 """A replay that dies in a transaction hides all later marks until the broker aborts that, which can take 15 s."""
-_CREATION_S = 5
+_CREATION_S, _AT_ONCE = 5, 10_000
 
 
 def marks_topic_of(dead_letter_topic: str) -> str:
@@ -65,7 +67,7 @@ class Marks:
             for message in read(settings, spans):
                 self._next[topic, message.partition()] = message.offset() + 1
                 if message.value() and self._states.get(message.key()) != REPLAYED:
-                    self._states[message.key()] = _mark_of(message).state
+                    self._states[message.key()] = mark_of(message).state
             if any(span.start for span in spans.values()):
                 kept_ms = retention_of(settings_of(topics.cluster, topic), "ms")
                 self._forgets_before_ms[topic] = time.time() * 1000 - kept_ms
@@ -127,6 +129,20 @@ class Marks:
         if errors[0] is not None:
             raise _unwritable(letter, "before" if state == STARTED else "after", errors[0].str())
 
+    def discard(self, letters: list[DeadLetter]) -> None:
+        """Returns once the broker has all their marks."""
+        errors: list[KafkaError | None] = []
+        producer = self._topics.cluster.producer(letters_config(self._settings) | {"batch.num.messages": 1000})
+        for count, letter in enumerate(letters, 1):
+            self._follow(letter)
+            topic, value = marks_topic_of(letter.message.topic()), self._value(DISCARDED)
+            producer.produce(topic, value, letter.mark_key, on_delivery=lambda error, _: errors.append(error))
+            if count % _AT_ONCE == 0 or count == len(letters):
+                producer.flush()
+            for error in filter(None, errors):
+                raise Trouble(f"Not all were discarded: {error.str()}. This login needs Write on topic {topic}.")
+            errors.clear()
+
     def as_output(self, letter: DeadLetter, state: str) -> Output:
         """For a transaction, and a letter that has been taken."""
         topic, key, value = marks_topic_of(letter.message.topic()), letter.mark_key, self._value(state)
@@ -167,7 +183,7 @@ class Marks:
             if error.code() not in (KafkaError._PARTITION_EOF, KafkaError.GROUP_AUTHORIZATION_FAILED):
                 raise unreadable(message.topic() or min(self._followed), error)
         elif message.value():
-            mark, marks = _mark_of(message), self._later.setdefault(message.key(), [])
+            mark, marks = mark_of(message), self._later.setdefault(message.key(), [])
             group, topic, number, *_ = json.loads(message.key())
             if not marks and mark.state == STARTED and mark.by != self.replay_id and group == self._settings.group:
                 age_s = max(time.time() - message.timestamp()[1] / 1000, 0)
@@ -176,7 +192,7 @@ class Marks:
         return True
 
 
-def _mark_of(message: Any) -> Mark:
+def mark_of(message: Any) -> Mark:
     value = json.loads(message.value())
     return Mark(value["state"], value.get("by", ""))
 

@@ -50,13 +50,15 @@ class DeadLetterTopics:
         """This group's, each once, up to where the topics ended at the first call."""
         seen, self.unreadable = set(), 0
         for message in (message for name in self.names for message in self._read(name)):
-            letter = read_letter(message.headers())
-            self.unreadable += letter is None
-            if letter is not None and letter.group == self._settings.group and letter.topic in self._sources:
-                found = DeadLetter(message, letter)
-                if found.mark_key not in seen:
-                    seen.add(found.mark_key)
-                    yield found
+            if (found := self.own_letter(message)) is not None and (key := found.mark_key) not in seen:
+                seen.add(key)
+                yield found
+
+    def own_letter(self, message: Any) -> DeadLetter | None:
+        letter = read_letter(message.headers())
+        self.unreadable += letter is None
+        is_ours = letter is not None and letter.group == self._settings.group and letter.topic in self._sources
+        return DeadLetter(message, letter) if letter is not None and is_ours else None
 
     def spans(self, name: str) -> dict[PartitionId, range]:
         """Empty if there is no such topic."""

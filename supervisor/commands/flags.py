@@ -2,16 +2,17 @@
 
 import inspect
 import os
+import shlex
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
-from kafkasup.shared.config.agreement import last_start
+from kafkasup.shared.config.agreement import disagreements, last_start
 from kafkasup.shared.config.kinds import SWITCH, TOPIC
 from kafkasup.shared.config.settings import DECLARED, Declaration, Settings
 from kafkasup.shared.config.sources import (
@@ -21,11 +22,14 @@ from kafkasup.shared.config.sources import (
     load_settings,
     require_same_supervisor,
 )
-from kafkasup.shared.errors import Misconfigured
+from kafkasup.shared.errors import Misconfigured, Trouble
 from kafkasup.shared.ipc.rundir import RunDir
 from kafkasup.supervisor.commands.dev.setup import dev_dir, find_embedded, is_running, on_embedded
 from kafkasup.supervisor.control import OtherVersion, ask_for_json, ask_if_running
 from kafkasup.supervisor.protocol import GetSettings, GetStatus
+
+if TYPE_CHECKING:
+    from kafkasup.supervisor.hosts.desk import Desk
 
 Command = Callable[..., None]
 
@@ -90,20 +94,86 @@ def with_settings(
     return decorate
 
 
+class Site(NamedTuple):
+    """Where a command's flags lead: to a supervisor on this machine, or to a group anywhere."""
+
+    given: dict[str, Any]
+    client: list[str]
+    config: Path | None
+
+    @property
+    def flags(self) -> str:
+        """Those that lead another command to the same place. They have no login."""
+        named: dict[str, Any] = {name: self.given[name] for name in ("run_dir", "env_file") if name in self.given}
+        if "run_dir" in named:
+            named.pop("env_file", None)
+        elif self.config:
+            named["config"] = self.config
+        if not self.is_here:
+            named |= {name: self.given[name] for name in ("brokers", "group", "properties") if name in self.given}
+        return "".join(f" --{name.replace('_', '-')} {shlex.quote(str(value))}" for name, value in named.items())
+
+    @property
+    def is_here(self) -> bool:
+        """A group and brokers that are both named count for more than a supervisor that happens to be in the folder."""
+        if not (run_dir := self._found).is_locked("supervisor"):
+            return False
+        if "run_dir" in self.given or not self.given.keys() >= {"group", "brokers"}:
+            return True
+        named = {"group": self.given["group"], "brokers": DECLARED["brokers"].kind.parse(self.given["brokers"])}
+        return not disagreements(named, last_start(run_dir.path))
+
+    def run_dir(self) -> RunDir:
+        """Raises Misconfigured if the other flags describe another supervisor."""
+        run_dir, others = self._found, {name: value for name, value in self.given.items() if name != "run_dir"}
+        # A file that leads to the supervisor is its own, whatever has been changed in it since.
+        other_file = self.config if "run_dir" in self.given else None
+        require_same_supervisor(run_dir.path, others, self.client, other_file, os.environ, _settings_of_any_version)
+        return run_dir
+
+    def desk(self, *, this_host: bool = False) -> "Desk":
+        """Raises Trouble or Misconfigured."""
+        from kafkasup.supervisor.commands.desks import desk_for, settings_of_supervisor
+
+        load = partial(load_settings, self.given, self.client, self.config, dict(os.environ))
+        if self.is_here or this_host:
+            theirs = settings_of_supervisor(self.run_dir())
+            if self.client or "properties" in self.given:
+                theirs = replace(theirs, client={**theirs.client, **load(needs_group=False).client})
+            return desk_for(replace(theirs, app=self.given.get("app", theirs.app)), this_host=this_host)
+        if "group" not in (settings := load(_settings_of_supervisor, needs_group=False)).named:
+            raise Trouble(
+                f"No supervisor is running on {self._found.path}. Is --run-dir or --config right? "
+                "For a group that runs elsewhere, pass -g and -b."
+            )
+        return desk_for(for_command(settings))
+
+    @property
+    def _found(self) -> RunDir:
+        run_dir = RunDir(find_run_dir(self.given, self.config, os.environ))
+        is_dev = (
+            "run_dir" not in self.given and not run_dir.is_locked("supervisor") and is_running(dev_dir(run_dir.path))
+        )
+        return dev_dir(run_dir.path) if is_dev else run_dir
+
+
+def with_site(command: Command) -> Command:
+    """The command's first parameter gets a Site."""
+
+    def run(*, client: list[str] | None, config: Path | None, **flags: Any) -> None:
+        _move_to(flags.pop("chdir"))
+        command(Site(_taken(flags, CONNECTION), client or [], config), **flags)
+
+    annotations = {name: _annotation(DECLARED[name], _OF_BORROWERS.get(name, "")) for name in CONNECTION}
+    return _declared(run, command, annotations)
+
+
 def with_run_dir(command: Command) -> Command:
     """The command's first parameter gets the RunDir of a supervisor. Other settings only confirm which one is meant."""
 
     def run(*, client: list[str] | None, config: Path | None, **flags: Any) -> None:
         _move_to(flags.pop("chdir"))
-        given = _taken(flags, CONNECTION)
-        path = find_run_dir(given, config, os.environ)
-        named = given.pop("run_dir", None)
-        if named is None and not RunDir(path).is_locked("supervisor") and is_running(dev_dir(path)):
-            path = dev_dir(path).path
-        # A file that leads to the supervisor is its own, whatever has been changed in it since.
-        other_file = config if named is not None else None
-        require_same_supervisor(path, given, client or [], other_file, os.environ, _settings_of_any_version)
-        command(RunDir(path), **flags)
+        command(Site(_taken(flags, CONNECTION), client or [], config).run_dir(), **flags)
 
     confirms = "Optional. The command is refused if it shows that another supervisor is meant."
     annotations = {name: _annotation(DECLARED[name], confirms) for name in CONNECTION}

@@ -8,6 +8,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from kafkasup.shared.config.client_settings import consumer_config
 from kafkasup.shared.config.settings import Settings
+from kafkasup.shared.config.topic_names import is_name
 from kafkasup.shared.errors import Trouble
 from kafkasup.shared.ipc.lags import Lag
 from kafkasup.shared.logs import client_log
@@ -57,6 +58,11 @@ class Group:
 
     def partitions(self) -> list[PartitionId]:
         return self._cluster.partitions()
+
+    def counts_of(self, topics: Collection[str]) -> dict[str, int]:
+        """The partitions of those that exist."""
+        found = self._cluster.describe(list(filter(is_name, topics)))
+        return {name: each.partitions for name, each in found.items() if isinstance(each, Topic)}
 
     def is_repartition(self, topic: str) -> bool:
         return bool(state_of_topic(topic, self._name, REPARTITION))

@@ -1,7 +1,9 @@
 """How a command gets to the cluster, and learns which topics to ask about."""
 
 from collections.abc import Callable, Collection, Mapping
+from contextlib import closing
 from datetime import datetime
+from pathlib import Path
 from typing import TypeVar
 
 from kafkasup.shared.api.targets import Target
@@ -10,6 +12,7 @@ from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.config.topic_names import is_name
 from kafkasup.shared.errors import Misconfigured, Trouble
 from kafkasup.shared.logs import set_up_logging
+from kafkasup.supervisor.hosts.desk import Desk
 from kafkasup.worker.app.loader import load_program
 from kafkasup.worker.app.routes import Subscription
 from kafkasup.worker.core.origin import PartitionId, label
@@ -54,9 +57,13 @@ def reach_topic(settings: Settings, topic: str, first: Callable[[], None] | None
 
 
 def subscription_of(settings: Settings) -> Subscription:
-    """The app is imported only if it has to say which topics it reads."""
+    """The app is imported only if it has to say which topics it reads. With no app at hand, the hosts can say."""
     if all(each.topics for each in settings.of_each_set()):
         return Subscription(settings.of_all_sets().topics, settings)
+    if "app" not in settings.named and not (Path("app.py").exists() or Path("app").exists()):
+        with closing(Desk(settings, None)) as desk:
+            if topics := desk.look().topics:
+                return Subscription(list(topics), settings)
     return load_program(settings.of_all_sets()).routes
 
 

@@ -18,6 +18,7 @@ from kafkasup.shared.logs import printable, set_up_logging
 from kafkasup.supervisor.commands.changelog import Changelog
 from kafkasup.supervisor.commands.group import Group
 from kafkasup.supervisor.commands.reach import reach, subscription_of
+from kafkasup.supervisor.hosts.desk import Author, Desk
 from kafkasup.worker.app.layouts import REPARTITION, mark_of, own_topic
 from kafkasup.worker.core.changes import Change
 from kafkasup.worker.core.metadata import Commit
@@ -48,6 +49,8 @@ def reset(settings: Settings, name: str, key: str | None, confirm: Callable[[], 
             delete_state(settings, cluster, group, name)
         else:
             _delete_key(settings, cluster, changelog, os.fsencode(key))
+    with closing(Desk(settings, None)) as desk:
+        desk.note("reset", f"delete {what}", Author.here(None))
     print(f"Deleted {what}.")
 
 

@@ -8,11 +8,12 @@ from rich.text import Text
 
 from kafkasup.shared.config.kinds import SCHEME_NAMES, format_ranges
 from kafkasup.shared.ipc.board import WorkerState
-from kafkasup.shared.ipc.pauses import read_pauses
+from kafkasup.shared.ipc.pauses import ALL, read_pauses
 from kafkasup.shared.ipc.rundir import RunDir
 from kafkasup.shared.logs import printable
 from kafkasup.supervisor.control import ask_for_overview
 from kafkasup.supervisor.holders import owned_partitions
+from kafkasup.supervisor.hosts.picture import of_rules
 from kafkasup.supervisor.states import remarks_on, states_of
 
 _MOST_HOLDERS = 8
@@ -56,7 +57,18 @@ def print_status(run_dir: RunDir) -> None:
     owned = sorted(owned_partitions(overview, run_dir).values(), key=lambda each: -each.held_s)
     for each in [each for each in owned if each.is_held_too_long][:_MOST_HOLDERS]:
         say(f"slot {each.worker.slot}: {each.describe_holder()}.", "yellow")
+    for worker in overview.workers:
+        for text in worker.waits:
+            say(f"slot {worker.slot}: {text}", "yellow")
     for remark in remarks_on(states_of(overview, run_dir)):
         say(remark.text, "yellow" * remark.is_waiting)
     if (pauses := read_pauses(run_dir, overview.group)).topics:
         say(f"Paused on this host: {pauses}.", "yellow")
+    for finding in of_rules(overview.in_force.rules):
+        say(finding.text, "yellow")
+    for topic, share in overview.in_force.shares.items():
+        say(f"This host's share of the limit of {'all topics' if topic == ALL else topic} is {share:.3g} a second.")
+    if overview.rate_limit:
+        say(f"This host starts at most {overview.rate_limit:g} records a second, as its rate_limit says.")
+    if overview.in_force.unbound:
+        say(overview.in_force.unbound, "yellow")

@@ -16,12 +16,12 @@ _POLL_S = 0.1
 def reload(run_dir: RunDir) -> None:
     """Each step has a deadline in the parent."""
     request, shown = GetReload(ask(run_dir.socket, StartReload()).ticket), 0
-    has_warned = False
+    said: set[str] = set()
     while True:
         state = ask(run_dir.socket, request).reload
-        if state.warning and not has_warned:
-            print(state.warning, file=sys.stderr, flush=True)
-            has_warned = True
+        for line in [each for each in state.progress if each not in said]:
+            print(printable(line), flush=True)
+            said.add(line)
         for slot in state.replaced[shown:]:
             print(f"Replaced slot {slot}.", flush=True)
         if state.error:

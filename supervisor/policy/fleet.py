@@ -113,6 +113,11 @@ class Fleet:
         for slot in self.slots:
             if slot.worker is not None and (code := slot.worker.exit_code()) is not None:
                 self._on_death(slot, slot.worker, code)
+            elif slot.dismissed_for is not None and slot.let_linger() and (self.is_stopping or not slot.is_wanted):
+                self._vacate(slot, EndCause.STOP)
+            for elder in slot.elders.reap():
+                self.ended_metrics.add(elder.read().app_metrics)
+                elder.clean_up()
             slot.announce()
         self._open_loans.look(self.slots)
         waiting, self._to_retire = self._to_retire, set()
@@ -128,7 +133,7 @@ class Fleet:
 
     @property
     def has_workers(self) -> bool:
-        return any(slot.worker for slot in self.slots)
+        return any(slot.worker or slot.elders for slot in self.slots)
 
     def stop(self) -> None:
         self.is_stopping = True
@@ -152,7 +157,9 @@ class Fleet:
     def _vacate(self, slot: Slot, cause: EndCause) -> None:
         if slot.worker is not None:
             slot.dismiss(cause, leave_group=True)
-        elif slot.number in self._host.slots_with_members() and not self.is_refused:
+            return
+        slot.elders.end()
+        if slot.number in self._host.slots_with_members() and not self.is_refused:
             # At once: the rebalance that the others' leaves start would wait for these ids.
             self._retire(slot.number)
 
@@ -192,4 +199,5 @@ class Fleet:
             )
             if slot.policy.gives_up_partitions and slot.number in self._host.slots_with_members():
                 logger.error("Slot {} keeps crashing, and gives its partitions up to the others.", slot.number)
+                slot.elders.end()
                 self._retire(slot.number)

@@ -30,8 +30,8 @@ class Reload(msgspec.Struct):
     is_over: bool = False
     error: str = ""
     detail: str = ""
-    warning: str = ""
-    """Known before any worker is stopped."""
+    progress: list[str] = []
+    """What it waits for, and what old workers are finishing."""
     cut_off: int = 0
     obstacle: str = ""
     """What the new workers are waiting for, as the old ones were."""
@@ -43,7 +43,7 @@ class Reload(msgspec.Struct):
             return f"Reloaded, but the {waiting}" if waiting else "Reloaded."
         calls = "1 call was" if self.cut_off == 1 else f"{self.cut_off} calls were"
         return (
-            f"Reloaded, but {calls} still running after drain_timeout and had to be cut off. "
+            f"Reloaded, but {calls} still running and had to be cut off. "
             f"The new workers run those records again.{waiting and f' The {waiting}'}"
         )
 

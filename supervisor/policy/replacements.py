@@ -69,6 +69,8 @@ class Replacements:
                     self._under_way[0].replaced.append(self.swap.slot.number)
                     self._under_way[0].cut_off += self.swap.cut_off
                 self.swap = None
+            if self._under_way is not None:
+                self._under_way[0].progress = self._progress()
             if self.swap is None and not self._fleet.is_stopping:
                 self.swap = self._next_of_reload() if self.is_reloading else self._next_worn_out()
         except SwapFailed as failure:
@@ -88,9 +90,6 @@ class Replacements:
                 return None
             logger.info("Reloading from {}.", release.folder)
             self._under_way = self._oldest_open(), release
-            if warnings := [each for slot in self._fleet.wanted() if (each := slot.drain_warning())]:
-                self._under_way[0].warning = warnings[0]
-                logger.warning(warnings[0])
         reload, release = self._under_way
         for slot in self._fleet.wanted():
             if slot.release is not release:
@@ -103,6 +102,13 @@ class Replacements:
         self._on_reloaded()
         logger_for("reloaded").log("WARNING" if reload.cut_off or reload.obstacle else "INFO", reload.outcome)
         return None
+
+    def _progress(self) -> list[str]:
+        slots = self._fleet.wanted()
+        waits = [
+            f"Slot {slot.number}: {text}" for slot in slots if slot.dismissed_for for text in slot.seen.report.waits
+        ]
+        return [*waits, *(f"Slot {slot.number}: {text}" for slot in slots for text in slot.elders.waits)]
 
     def _oldest_open(self) -> Reload:
         return next(each for each in self.reloads.values() if not each.is_over)
@@ -127,8 +133,7 @@ class Replacements:
                 return _Wear(EndCause.RUN_DIR, "its crash journals were deleted with the run directory")
             if report.disk_refusal and (slot.cause is not EndCause.RUN_DIR or age_s > _DISK_RETRY_S):
                 return _Wear(EndCause.RUN_DIR, "it has no crash journals, and the run directory can be written again")
-        may_cut_calls_off = bool(slot.drain_warning() and slot.seen.calls())
-        if not may_cut_calls_off and self._renewals[slot.number].take(report.failing_s, self._clock.now()):
+        if self._renewals[slot.number].take(report.failing_s, self._clock.now()):
             return _Wear(
                 EndCause.OUTAGE, f"a handler has failed for {report.failing_s:.0f} s, and a new process may mend that"
             )

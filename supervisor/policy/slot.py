@@ -1,5 +1,6 @@
 """A slot: the CPUs, member ids and history that outlive each worker process."""
 
+import math
 import signal
 from collections import Counter
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from kafkasup.shared.ipc.deaths import cause_of, name_of
 from kafkasup.shared.ipc.timings import Timings, summed
 from kafkasup.shared.logs import logger, logger_for
 from kafkasup.supervisor.policy.blame import deaths_by_token, log_stacks, name_suspects, note_deaths
+from kafkasup.supervisor.policy.elders import Elders
 from kafkasup.supervisor.policy.ports import Host, Usage, Worker
 from kafkasup.supervisor.policy.release import Release
 from kafkasup.supervisor.policy.restarts import EndCause, RestartPolicy
@@ -79,7 +81,8 @@ class Slot:
         """Of those seen in any of its workers."""
         self.cut_off = 0
         """How many calls its last worker had not finished at the deadline of its drain."""
-        self._missed_starts = 0
+        self.elders = Elders(number, clock)
+        self._missed_starts, self._patient_until = 0, math.inf
         self._is_announced = False
         self._asked_by: int | None = None
         """The signal that has asked its worker to drain."""
@@ -100,7 +103,7 @@ class Slot:
             return ""
         return (
             f"A handler call in slot {self.number} has taken longer than drain_timeout, "
-            f"{self.settings.drain_timeout:g} s. A reload, a stop or a rebalance cuts such calls off, and their "
+            f"{self.settings.drain_timeout:g} s. A stop or a rebalance cuts such calls off, and their "
             "records run again. Raise drain_timeout to let them finish."
         )
 
@@ -122,19 +125,40 @@ class Slot:
             self._repin_until = self._clock.now() + _REPIN_S
         self.cpus = cpus
 
-    def dismiss(self, cause: EndCause, *, leave_group: bool) -> None:
-        """Have the worker drain and end. Unless it leaves, the slot's next one takes its membership over."""
+    def dismiss(self, cause: EndCause, *, leave_group: bool, has_successor: bool = False) -> None:
+        """Have the worker drain and end. Unless it leaves, the slot's next one takes its membership over.
+
+        If a successor is waiting, the time to end runs only while no call does. Calls have their timeouts.
+        """
         if self.worker is not None:
             self.dismissed_for, self._asked_by = cause, signal.SIGTERM if leave_group else signal.SIGUSR2
             self.worker.send(self._asked_by)
-            self.worker.end_within(self.settings.drain_timeout + KILL_GRACE_S)
+            if has_successor and not self.settings.development:
+                self._patient_until = self._clock.now() + self._ending_s
+            else:
+                self.worker.end_within(self.settings.drain_timeout + KILL_GRACE_S)
+
+    def let_linger(self) -> bool:
+        """If its worker has given the slot up, to finish its long calls beside the next."""
+        if self.worker is None or not (last := self.worker.read()).report.lingering:
+            return False
+        self.elders.add(self.worker, self.watchdog, self._ending_s)
+        self._of_the_dead += Totals.of(last, self.usage.cpu_s)  # The next worker counts those records.
+        self.cause, self.cut_off, self.wait_s = self.dismissed_for, 0, 0.0
+        self._empty()
+        return True
 
     def watch(self) -> None:
         """Read the board, and replace the worker if some of the app's code has timed out."""
+        self.elders.watch(self.seen.report)
         if self.worker is None:
             return
         now = self._clock.now()
         self.seen, self.usage = self.worker.read(), self.worker.usage()
+        if self._patient_until < math.inf and (self.seen.calls() or self.seen.report.waits):
+            self._patient_until = now + self._ending_s
+        elif now >= self._patient_until:
+            self.worker.end_within(0)
         if self._repin_until and not self.worker.pid:
             self._repin_until = now + _REPIN_S
         elif self._repin_until and self.cpus:
@@ -192,9 +216,16 @@ class Slot:
             self.policy.crashed_at += [now] if cause is EndCause.CRASH else []
             explained = last.total(PROCESSED) > 0 or bool(deaths)
             self.wait_s = self.policy.after_death(lived_s=now - worker.started_at, explained=explained)
-        self.worker, self.dismissed_for, self._asked_by, self.due = None, None, None, now + self.wait_s
-        self.seen, self.usage = Reading(), Usage()
+        self._empty()
         return last
+
+    @property
+    def _ending_s(self) -> float:
+        return max(self.settings.drain_timeout, KILL_GRACE_S) + KILL_GRACE_S
+
+    def _empty(self) -> None:
+        self.worker, self.dismissed_for, self._asked_by, self.due = None, None, None, self._clock.now() + self.wait_s
+        self.seen, self.usage, self._patient_until = Reading(), Usage(), math.inf
 
     def _cause_of_death(self, worker: Worker, code: int, last: Reading) -> EndCause:
         if self.watchdog.fired_at is not None:

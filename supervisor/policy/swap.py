@@ -1,7 +1,7 @@
 """Replaces one slot's worker with no rebalance.
 
 1. A successor imports the app and runs its start hooks, while the worker works on.
-2. The worker drains, commits and ends, but stays in the group.
+2. The worker drains, commits and ends, but stays in the group. If it has long calls, it only gives the slot up.
 3. The successor joins with the same ids, and so gets the same partitions.
 """
 
@@ -60,7 +60,7 @@ class Swap:
         if self._is_ready and self._fleet.is_free(slot):
             self._hand_slot_over()
         elif self._is_ready and slot.worker is not None and slot.dismissed_for is None:
-            slot.dismiss(self.cause, leave_group=False)
+            slot.dismiss(self.cause, leave_group=False, has_successor=True)
             self._has_dismissed = True
         return False
 

@@ -112,15 +112,13 @@ def scale(world, fault, draw):
 
 @contextlib.contextmanager
 def paused(world, fault, partitions):
-    """On both hosts."""
+    """For the whole group, by one command on host a."""
     command = "pause", world.topic, "-p", ",".join(map(str, partitions))
-    for host in "ab":
-        wait_until(lambda host=host: "still running" not in world.command(host, *command), "it pauses", PATIENCE_S)
+    wait_until(lambda: "still running" not in world.command("a", *command), "it pauses", PATIENCE_S)
     since = time.monotonic()
     yield
     fault.pause = Pause(partitions, since, time.monotonic())
-    for host in "ab":
-        world.command(host, "resume")
+    world.command("b", "resume")
 
 
 def pause(world, fault, draw):

@@ -76,4 +76,4 @@ def test_such_a_write_would_be_found(code):
 
 def test_only_those_who_start_the_workers_threads_see_all_its_parts():
     users = {path.stem for path in WORKER.rglob("*.py") if "import Assembly" in path.read_text()}
-    assert users == {"process", "threads", "run"}
+    assert users == {"process", "mail", "threads", "run"}

@@ -38,6 +38,10 @@ class Postponed(Exception):
     """Ends an attempt that had to wait for its outputs, and got no answer. The record is not charged with that."""
 
 
+class FailedEarlier(Exception):
+    """Its argument is the Failure of this very attempt, which the slot's last worker has made."""
+
+
 class TimerIsDue(Exception):
     """Ends an attempt before it has begun. Its argument is the time of the timer that comes first."""
 

@@ -21,10 +21,14 @@ _LONGEST_GROUP = 150
 
 
 def own_topic(group: str, state: str, kind: str) -> str:
+    return f"{as_topic_name(group)}-{state}-{kind}"
+
+
+def as_topic_name(group: str) -> str:
     """A group's name may be longer than a topic's, and have any characters."""
     if (prefix := re.sub(r"[^A-Za-z0-9._-]", "_", group)[:_LONGEST_GROUP]) != group:
         prefix += f"-{zlib.crc32(group.encode()):08x}"
-    return f"{prefix}-{state}-{kind}"
+    return prefix
 
 
 def state_of_topic(topic: str, group: str, kind: str) -> str:

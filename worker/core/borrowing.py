@@ -29,6 +29,8 @@ class Borrowing:
         self._handlers, self._scheduler, self._throttle, self._tell = handlers, scheduler, throttle, outside.tell
         self._waiting: dict[Run, Queue] = {}
         self.taken: dict[Run, None] = {}
+        self.recalled: set[int] = set()
+        """The tokens of taken runs whose owner waits for them to end."""
 
     def add(self, queue: Queue, run: Run) -> None:
         self._waiting[run] = queue
@@ -49,6 +51,8 @@ class Borrowing:
     def hand_back(self, run: Run, result: Result, now: float) -> None:
         """Its owner judges a failure. Here that only counts against the thread, whose connection may have died."""
         del self.taken[run]
+        if self.recalled:
+            self.recalled &= {each.origin.token for each in self.taken}
         self._scheduler.count_out(-1)
         streaks, outcome = self._handlers[run.route].streaks, result.outcome
         if result.calls:
@@ -56,6 +60,9 @@ class Borrowing:
         if isinstance(outcome, Failure) and outcome.fault in (Fault.SERVICE, Fault.UNKNOWN):
             streaks.failed(run.thread, now, is_new_record=True)
         self._answer(run, run.started, result, now)
+
+    def note_recall(self, token: int) -> None:
+        self.recalled |= {token} & {each.origin.token for each in self.taken}
 
     def give_back(self, is_meant: Callable[[Run], bool], now: float) -> None:
         """Start no more jobs of these runs."""

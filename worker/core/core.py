@@ -20,13 +20,13 @@ from collections.abc import Collection, Mapping, Sequence, Set
 from kafkasup.shared.api.outputs import Output
 from kafkasup.worker.core.borrowing import Borrowing
 from kafkasup.worker.core.branch import Branch
-from kafkasup.worker.core.events import GivenUp
+from kafkasup.worker.core.events import GivenUp, Outlived
 from kafkasup.worker.core.handler_state import BORROWER, HandlerState
 from kafkasup.worker.core.history import History
 from kafkasup.worker.core.jobs import Effects, Job
 from kafkasup.worker.core.lending import Account, Lending
 from kafkasup.worker.core.metadata import Commit
-from kafkasup.worker.core.partition import ACTIVE, CLOSED, Checkpoint, Partition, Start
+from kafkasup.worker.core.partition import ACTIVE, CLOSED, Checkpoint, Partition, Start, State
 from kafkasup.worker.core.policy import HandlerRules, Outside, Policy
 from kafkasup.worker.core.queue import Queue, Turn
 from kafkasup.worker.core.runs import Result, Run
@@ -48,7 +48,8 @@ class Core:
         self.handlers = [HandlerState(route, each, policy, outside) for route, each in enumerate(rules)]
         self._sending, throttle = Sending(policy, outside), Throttle(policy, outside)
         self._scheduler = Scheduler(throttle, self._sending)
-        self._partitions = self._scheduler.partitions
+        self._partitions, self._group_limits = self._scheduler.partitions, throttle.group_limits
+        self._detached: set[int] = set()
         self.lending = Lending(self._scheduler, throttle, self._sending, outside)
         self.borrowing = Borrowing(self.handlers, self._scheduler, throttle, outside)
 
@@ -111,7 +112,26 @@ class Core:
         self._scheduler.remove(partition)
         partition.totals.note_change(partition.token, has_changed=False)
 
+    def detach(self, partitions: Collection[Partition], calls: Mapping[int, Set[int]]) -> bool:
+        """For closed ones whose next owner is to wait for their calls. Those are offsets, by token.
+
+        It refuses unless all else of them is committed. From then on the end of each call is only told.
+        """
+        for each in partitions:
+            own, (commit, _) = calls.get(each.token, set()), each.checkpoint(math.inf)
+            is_settled = each.running == len(own) and not each.unsent.records and commit == each.committed
+            if not is_settled or any(map(commit.progress.is_finished, own)):
+                return False
+        self._detached.update(calls)
+        return True
+
     # Executors.
+
+    def is_waited_for(self, token: int) -> bool:
+        """Whether a hand-over or a pause waits for the calls of that assignment."""
+        if (partition := self._partitions.get(token)) is None:
+            return token in self.borrowing.recalled
+        return partition.is_ending or partition.state is State.PAUSED
 
     def take(self, queue: Queue, thread: int, now: float) -> Run | None:
         """The next run for one thread of a queue's executor, if there is any."""
@@ -124,6 +144,10 @@ class Core:
         """The only way for a run to end. A loan says how many jobs it `started`."""
         if run.loan:
             self.borrowing.hand_back(run, result, now)
+            return
+        if run.origin.token in self._detached:
+            for each in run.jobs:
+                self._outside.tell(Outlived(run.origin, each, result.outcome if each is run.jobs[-1] else None))
             return
         handler, outcome = self.handlers[run.route], result.outcome
         handler.ran(result.calls, result.handled, result.took_s)
@@ -226,6 +250,10 @@ class Core:
     @property
     def has_own_runs(self) -> bool:
         return self._scheduler.jobs_out > len(self.borrowing.taken)
+
+    def limit(self, rates: Mapping[str, float], now: float) -> dict[str, float | None]:
+        """See `GroupLimits.follow`. Call again and again."""
+        return self._group_limits.follow(rates, now)
 
     def skip_failing(self, partition: Partition, errors: list[str] | None, now: float) -> bool:
         """See `Partition.skip_failing`. Call again and again, until it returns False."""

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from kafkasup.shared.timer_ids import offset_text
-from kafkasup.worker.core.failure import Failure
+from kafkasup.worker.core.failure import Failure, Outcome
 from kafkasup.worker.core.history import History
 from kafkasup.worker.core.jobs import Job
 from kafkasup.worker.core.origin import Origin
@@ -48,6 +48,14 @@ class LetterCommitted(NamedTuple):
     origin: Origin
     job: Job
     failure: Failure
+
+
+class Outlived(NamedTuple):
+    """A call has ended after its partition was detached."""
+
+    origin: Origin
+    job: Job
+    outcome: Outcome
 
 
 class OutputsWait:

@@ -391,11 +391,11 @@ class Partition:
         branch.make_ready([job], is_urgent=True)
         return None
 
-    def start(self, branch: Branch, thread: int, now: float, width: int) -> Run:
+    def start(self, branch: Branch, thread: int, now: float, width: int, *, is_single: bool) -> Run:
         """With a `width` above 1, it is a wide run if the handler is too slow for a long one."""
         handler, first = branch.handler, branch.ready[0]
         is_wide = width > 1 and handler.run_length == 1 == len(first) and first[0].batch is None
-        jobs = branch.take_wide(width) if is_wide else branch.take(handler.run_length)
+        jobs = branch.take_wide(width) if is_wide else branch.take(1 if is_single else handler.run_length)
         self.running += len(jobs)
         cells, is_behind = self._ledger.cells, self._outbox.holds_lanes_back
         return Run(self.origin, handler.route, thread, now, jobs, cells, is_behind, is_wide)

@@ -57,7 +57,7 @@ class Scheduler:
     def take(self, queue: Queue, thread: int, now: float) -> Run | None:
         if queue.long_runs or now >= queue.rests_until:
             self._look_after(queue, now)
-        turns, throttle, sending = queue.turns, self._throttle, self._sending
+        turns, throttle, sending, limits = queue.turns, self._throttle, self._sending, self._throttle.group_limits
         while turns:
             partition, branch = turns[0].partition, turns[0].branch
             backlog = partition.backlog if partition.has_rivals else 0
@@ -74,6 +74,8 @@ class Scheduler:
             is_calm = not (
                 throttle.has_limits or throttle.quarantine.is_active or handler.breaker.is_slowed or job.history
             )
+            if is_limited := bool(limits.shares and limits.of(partition.id[0], handler.rules)):
+                is_calm = False
             refusal = Refusal.THIS_BRANCH if now > partition.totals.trusted_until else None
             if not (is_calm or refusal):
                 # If a suspect ends the process again, outputs that are on their way would be written twice.
@@ -82,7 +84,7 @@ class Scheduler:
             if refusal is not None:
                 queue.turn_away(len(turns) if refusal is Refusal.ALL else 1, now)
                 continue
-            run = partition.start(branch, thread, now, queue.width if is_calm else 1)
+            run = partition.start(branch, thread, now, queue.width if is_calm else 1, is_single=is_limited)
             queue.end_turn(stays=partition.has_work(branch))
             if run.is_wide or (len(run.jobs) > 1 and queue.is_shared):
                 queue.watch(run)

@@ -59,6 +59,8 @@ class Member:
         self._thread = threading.get_ident()
         self._eager = "cooperative" not in config.get("partition.assignment.strategy", "cooperative")
         self._seek_failing_since: dict[PartitionId, float] = {}
+        self._config = config
+        self._stand_in: Consumer | None = None
         self._awaiting: tuple[Offsets, Callable[[CommitErrors], None]] | None = None
         self._client = Consumer(
             {
@@ -80,6 +82,23 @@ class Member:
             raise RuntimeError("A consumer was called from a thread other than its own.")
         return self._client
 
+    @property
+    def _fetcher(self) -> Consumer:
+        return self._consumer if self._stand_in is None else self._stand_in
+
+    def begin_stand_in(self, partitions: list[PartitionId]) -> None:
+        """Inside a revoke: another client fetches these, until `end_stand_in`. They start paused."""
+        config = {name: value for name, value in self._config.items() if name != "group.instance.id"}
+        self._stand_in = Consumer(config | {"logger": client_log("kafka"), "error_cb": lambda _: None})
+        self._stand_in.assign(placed := [TopicPartition(*each, OFFSET_BEGINNING) for each in partitions])
+        self._stand_in.pause(placed)
+
+    def end_stand_in(self) -> None:
+        stand_in, self._stand_in = self._stand_in, None
+        self._seek_failing_since.clear()
+        if stand_in is not None:
+            stand_in.close()
+
     def adopt(self) -> None:
         """From now on it belongs to the calling thread. The last one must be done with it."""
         self._thread = threading.get_ident()
@@ -91,19 +110,19 @@ class Member:
 
     def fetch(self, limit: int, wait_s: float) -> list[Any]:
         """Records and error events. Returns once it has `limit` of them, or after `wait_s`."""
-        return self._consumer.consume(limit, wait_s)
+        return self._fetcher.consume(limit, wait_s)
 
     def pause(self, partitions: Iterable[PartitionId]) -> None:
-        self._consumer.pause([TopicPartition(*each) for each in partitions])
+        self._fetcher.pause([TopicPartition(*each) for each in partitions])
 
     def fetch_from(self, partition: PartitionId, offset: int, epoch: int | None) -> bool:
         """Resume a partition at `offset`. False if the client is not ready for that yet.
 
         The client first asks the broker whether leader epoch `epoch` reached that far, and reports a reset if not.
         """
-        self._consumer.resume([TopicPartition(*partition)])
+        self._fetcher.resume([TopicPartition(*partition)])
         try:
-            self._consumer.seek(TopicPartition(*partition, offset, leader_epoch=-1 if epoch is None else epoch))
+            self._fetcher.seek(TopicPartition(*partition, offset, leader_epoch=-1 if epoch is None else epoch))
         except KafkaException as error:
             self.pause([partition])
             now = time.monotonic()
@@ -116,11 +135,11 @@ class Member:
 
     def last_epoch(self, partition: PartitionId) -> int | None:
         """Of what the client has delivered of a partition, transaction markers included."""
-        return self._consumer.position([TopicPartition(*partition)])[0].leader_epoch
+        return self._fetcher.position([TopicPartition(*partition)])[0].leader_epoch
 
     def log_end(self, partition: PartitionId) -> int:
         """As of the last fetch, with what open transactions have written. Negative before the first."""
-        return self._consumer.get_watermark_offsets(TopicPartition(*partition), cached=True)[1]
+        return self._fetcher.get_watermark_offsets(TopicPartition(*partition), cached=True)[1]
 
     def is_called(self, member_id: str) -> bool:
         return self._consumer.memberid() == member_id

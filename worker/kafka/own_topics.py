@@ -20,7 +20,7 @@ _FOR_EVER = {"retention.ms": "-1", "retention.bytes": "-1"}
 _COMPACTED = {"cleanup.policy": "compact"}
 _OF_A_CHANGELOG = _COMPACTED | {"segment.bytes": str(64 << 20)}
 """The newest segment is never compacted, so a restore reads all of that. By default it has 1 GB."""
-_NOT_ALLOWED = KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG, KafkaError.INVALID_REQUEST
+NOT_ALLOWED = KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG, KafkaError.INVALID_REQUEST
 """How clusters refuse a topic for its settings."""
 
 
@@ -96,7 +96,7 @@ def _create(
     for retention in (*lasting, *(_lesser_retentions(of_source) if may_expire else ())):
         wanted = NewTopic(name, partitions, replicas, config=config | retention)
         (asked,) = admin.create_topics([wanted], request_timeout=TIMEOUT_S, validate_only=dry_run).values()
-        if not (isinstance(error := outcome_of(asked), KafkaError) and error.code() in _NOT_ALLOWED):
+        if not (isinstance(error := outcome_of(asked), KafkaError) and error.code() in NOT_ALLOWED):
             break
     if isinstance(error, KafkaError):
         return Creation("" if error.code() == KafkaError.TOPIC_ALREADY_EXISTS else error.str().rstrip("."))

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from kafkasup.shared.errors import Misconfigured
-from kafkasup.shared.ipc.board import PROCESSED, Board, Report, WorkerState, remove_boards
+from kafkasup.shared.ipc.board import PROCESSED, RUNNING, TOKEN, Board, Report, WorkerState, remove_boards
 from kafkasup.shared.ipc.counts import count_name
 from kafkasup.shared.ipc.mapped import MappedWords
 from kafkasup.shared.ipc.problems import Problem
@@ -16,9 +16,10 @@ from kafkasup.shared.ipc.rundir import RunDir
 from kafkasup.shared.ipc.states import StateViews, write_states
 from kafkasup.shared.ipc.timings import Timings, summed
 from kafkasup.shared.ipc.views import PartitionView, threads_request, write_partitions, write_threads
+from kafkasup.shared.timer_ids import offset_text
 from kafkasup.worker.app.errors import apps_trace
 from kafkasup.worker.core.origin import PartitionId
-from kafkasup.worker.core.partition import State
+from kafkasup.worker.core.partition import Partition, State
 from kafkasup.worker.core_lock import CoreLock
 from kafkasup.worker.counts import Counts
 from kafkasup.worker.kafka.cluster import Cluster
@@ -31,7 +32,7 @@ from kafkasup.worker.roster import Roster
 from kafkasup.worker.shutdown import Shutdown
 from kafkasup.worker.threads import Threads
 
-_MEASURE_EVERY_S = 0.5
+_MEASURE_EVERY_S, _MOST_WAITS = 0.5, 8
 
 
 def refusal_report(refusal: Misconfigured) -> Report:
@@ -83,7 +84,7 @@ class Reporter:
             report.waiting_outputs = core.waiting_outputs
             report.failing_s = core.failing_s
             by_route = [each.handled for each in core.handlers]
-        report.problems = self.problems.current()
+        report.problems, report.needs = self.problems.current(), self.orders.needs
         report.disk_refusal = MappedWords.last_refusal
         if report.disk_refusal:
             text = (
@@ -105,6 +106,10 @@ class Reporter:
                 self._request.unlink(missing_ok=True)
         return report
 
+    def show_lingering(self) -> None:
+        """The parent gives the slot to the successor once it sees this."""
+        self._report.lingering = self.shutdown.lingering
+
     def _state(self, *, is_member: bool) -> WorkerState:
         if self.shutdown.requested:
             return WorkerState.DRAINING
@@ -120,6 +125,7 @@ class Reporter:
         elapsed_s, self._measured_at = now - self._measured_at, now
         with self.core as core:
             partitions = core.partitions
+        report.waits = self._waits([each for each in partitions if each.state is State.CLOSED and each.is_under_way])
         filled = [each for each in partitions if each.records or each.is_full]
         if any(each.is_full and each.state is not State.PAUSED for each in filled):
             self.counts.add("back_pressure_ms", round(elapsed_s * 1000))
@@ -146,6 +152,20 @@ class Reporter:
             except OSError:  # The parent reports the disk. No view is better than an old one.
                 remove_boards(self.run_dir, os.getpid())
                 self._views, self._state_views = [], StateViews()
+
+    def _waits(self, closed: list[Partition]) -> list[str]:
+        texts = []
+        for partition in closed[:_MOST_WAITS]:
+            offsets = sorted(
+                mark - 1 for row in self.board.rows if (mark := row[RUNNING]) and row[TOKEN] == partition.token
+            )
+            what = "the broker, or a worker that has borrowed its records"
+            if offsets:
+                what = f"the call on {partition}@{offset_text(offsets[0])}" + f" and {len(offsets) - 1} more" * bool(
+                    offsets[1:]
+                )
+            texts.append(f"The hand-over of {partition} waits for {what}.")
+        return texts
 
     def _time_used(self) -> list[float]:
         """CPU time, and then each pool's time in handlers."""

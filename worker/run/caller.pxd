@@ -20,7 +20,8 @@ cdef class Caller:
     cdef double _until, _longest_s
     cdef long long[::1] _row
     cdef readonly object seat, row, context, shard
-    cdef object _counts, _try_alone
+    cdef object _counts, _try_alone, _inherited
+    cdef dict _inherited_calls
     cdef list _calls, _handlers
 
     @cython.locals(token="long long")

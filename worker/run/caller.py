@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import repeat
-from typing import Any
+from typing import Any, cast
 
 from kafkasup.shared.api.context import Context
 from kafkasup.shared.api.functions import Handler, Step
@@ -18,14 +18,15 @@ from kafkasup.shared.ipc.board import BEYOND, FAILED, LOAN, PROCESSED, RUNNING, 
 from kafkasup.shared.ipc.timings import BOUNDS_S, Timings
 from kafkasup.shared.logs import IN_RECORD
 from kafkasup.worker.app import garbage
-from kafkasup.worker.app.errors import Postponed, TimerIsDue, failure_of, refuse_unrun
+from kafkasup.worker.app.errors import FailedEarlier, Postponed, TimerIsDue, failure_of, refuse_unrun
 from kafkasup.worker.app.fault import whose_fault
 from kafkasup.worker.app.forks import FORKED, end_if_forked
-from kafkasup.worker.core.failure import Fault, Interruption, Outcome, TimerFirst
+from kafkasup.worker.core.failure import Failure, Fault, Interruption, Outcome, TimerFirst
 from kafkasup.worker.core.jobs import Effects, Job
 from kafkasup.worker.core.origin import Origin
 from kafkasup.worker.core.runs import Result, Run
 from kafkasup.worker.counts import Counts
+from kafkasup.worker.run.inherited import Inherited
 
 _QUICK_S = BOUNDS_S[0]
 _RUN_OUTPUT_BYTES = 1 << 20
@@ -49,6 +50,7 @@ class Caller:
         counts: Counts,
         now: Callable[[], float],
         try_alone: Callable[[list[Output]], bool],
+        inherited: Inherited | None = None,
     ) -> None:
         """The three lists are by route. A call is its handler, bound to the context, behind interceptors and decoding.
 
@@ -57,6 +59,7 @@ class Caller:
         self.seat, self.row, self.context, self._calls = seat, row, context, calls
         self._handlers, self._timings, self._counts = handlers, timings, counts
         self._now, self._try_alone = now, try_alone
+        self._inherited_calls, self._inherited = inherited.calls.inherited if inherited else {}, inherited
         self._row = row[:]  # A view of its own, or the row could not be released in a forked process.
         self._route = -1
         self._run: Run | None = None
@@ -109,6 +112,8 @@ class Caller:
         self._returned = self._dropped = self._handled = self._slow_calls = self._sent_bytes = 0
         self.began = self.last = self._now()
         self._longest_s = 0.0
+        if self._inherited_calls and self._inherited is not None:
+            return self._inherited.before(self._call, self._handlers[run.route], run.origin[0])
         return self._call
 
     def next(self) -> Record | Batch | None:
@@ -145,6 +150,9 @@ class Caller:
         self._row[FAILED] += 1  # The parent tells the next attempt from this one by that.
         if type(error) is TimerIsDue:
             return TimerFirst(error.args[0])
+        if type(error) is FailedEarlier:
+            self._counts.add("failed_attempts", (earlier := error.args[0]).fault is not Fault.NOBODY)
+            return cast(Failure, earlier)
         if issubclass(type(error), Postponed):
             return Interruption.POSTPONED
         if issubclass(type(error), Fenced) and run.origin.assignment is not None:

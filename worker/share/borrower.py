@@ -102,6 +102,7 @@ class Borrower:
 
     def _recall(self, core: Core, recall: Recall, now: float) -> None:
         core.borrowing.give_back(lambda run: run.origin.token == recall.token, now)
+        core.borrowing.note_recall(recall.token)
         for run in core.borrowing.taken:
             if recall.cancels and run.origin.token == recall.token:
                 self.executors[run.route].cancel(recall.token)

@@ -67,6 +67,7 @@ class Commits:
         self._offsets_only = self._is_distrusted = False
         self._log = FailureLog()
         self.in_flight: Checkpoints = {}
+        self._outwaited: Checkpoints = {}
         self.is_failing = False
 
     @property
@@ -127,6 +128,17 @@ class Commits:
         if totals.confirming or is_counting or (has_outputs and totals.wants_commit):
             return SHORT_WAIT_S
         return min(max(self._due - now, SHORT_WAIT_S), IDLE_WAIT_S) if has_outputs and totals.records else IDLE_WAIT_S
+
+    def tick_in_a_revoke(self, partitions: Collection[Partition], now: float) -> None:
+        """For those that stay. It waits for the answer, which cannot come by itself. Transactions use `tick`."""
+        if self.settings.exactly_once or now < self._due or not (due := self.uncommitted(partitions)):
+            return
+        if self.in_flight is not self._outwaited:
+            self.channel.wait_for(self.in_flight, self.in_flight, now)
+            self._outwaited = self.in_flight
+        self._due = self.clock.now() + self.settings.commit_interval
+        self._note(due, errors := self.channel.commit(due, now))
+        self._tell(due, errors)
 
     def uncommitted(self, partitions: Iterable[Partition]) -> Checkpoints:
         """A timer's effects move no offset."""

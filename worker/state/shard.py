@@ -75,7 +75,7 @@ class Shard:
         return found
 
     def read_ahead(self, jobs: list[Job]) -> None:
-        """Gets what these will ask for in one step of SQLite. It made a run of new keys three times as fast."""
+        """Gets what these will ask for in one step of SQLite. Each step gives the GIL up."""
         if not self._has_missed or len(jobs) < _FEW_JOBS:
             return
         self._has_missed, young, old = False, self._young, self._old

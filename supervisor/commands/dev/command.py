@@ -25,9 +25,10 @@ from kafkasup.supervisor.commands.dev.setup import Embedded, dev_dir, dev_settin
 from kafkasup.supervisor.commands.group import Group
 from kafkasup.supervisor.commands.own_supervisor import OwnSupervisor, Stop
 from kafkasup.supervisor.commands.places import target_of
+from kafkasup.supervisor.console.command import serve_for_dev
 
 
-def dev(load: Load, start_text: str | None, *, writes: bool) -> int:
+def dev(load: Load, start_text: str | None, *, writes: bool, has_console: bool) -> int:
     """Returns the exit code."""
     given, stop = load(), Stop()
     is_real = "brokers" in given.named
@@ -51,6 +52,9 @@ def dev(load: Load, start_text: str | None, *, writes: bool) -> int:
         own = partial(dev_settings, load, group, Development(start, writes or not is_real), cluster)
         settings = replace(own(), is_for_command=True)
         _say(*_introduction(given, settings, start_text))
+        if has_console:
+            set_up_logging("text", "critical", None)
+            serve_for_dev(settings, directory)
         code = _run_and_reload(own, directory, stop, saves(directory, given.env_file))
     if is_real and not joins and any(directory.journals.glob("*")):
         set_up_logging("text", "critical", None)

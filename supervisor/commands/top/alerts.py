@@ -12,9 +12,12 @@ from kafkasup.shared.timer_ids import offset_text
 from kafkasup.supervisor.commands.top.figures import amount, duration, percent
 from kafkasup.supervisor.commands.top.rows import PartitionRow, Snapshot
 from kafkasup.supervisor.holders import Owned
+from kafkasup.supervisor.hosts.picture import of_rules
 from kafkasup.supervisor.states import remarks_on
 
-Kind = Literal["DOWN", "FAULT", "PROBLEM", "HELD", "PAUSED", "LAG", "STATE", "SKEW", "KEY", "NOTE"]
+Kind = Literal[
+    "DOWN", "FAULT", "PROBLEM", "HELD", "PAUSED", "UNBOUND", "LIMIT", "WAIT", "LAG", "STATE", "SKEW", "KEY", "NOTE"
+]
 HINTS: tuple[Kind, ...] = "SKEW", "KEY", "NOTE"
 """These give way to the other kinds."""
 
@@ -109,6 +112,9 @@ def _holder(owned: Owned) -> Alert:
 def _pauses(snapshot: Snapshot) -> Iterator[Alert]:
     if snapshot.pauses.topics:
         yield Alert("PAUSED", f"On this host: {snapshot.pauses}.", ("resume",))
+    yield from (Alert(each.kind, each.text, (each.command,)) for each in of_rules(snapshot.overview.in_force.rules))
+    for worker in snapshot.overview.workers:
+        yield from (Alert("WAIT", f"slot {worker.slot}: {text}") for text in worker.waits)
 
 
 def _unknown_lag(snapshot: Snapshot) -> Iterator[Alert]:
@@ -153,6 +159,8 @@ def _hot_keys(snapshot: Snapshot) -> Iterator[Alert]:
 
 
 def _notes(snapshot: Snapshot) -> Iterator[Alert]:
+    if unbound := snapshot.overview.in_force.unbound:
+        yield Alert("NOTE", unbound)
     workers = [row.worker for row in snapshot.workers]
     idle = [each.slot for each in workers if each.state is WorkerState.RUNNING and not each.partitions]
     if idle and not snapshot.overview.shares_work:

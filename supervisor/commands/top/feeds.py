@@ -1,32 +1,31 @@
 """Looks at the supervisor and at the broker, each on a thread of its own, so that neither can freeze the screen."""
 
-import re
 import threading
 import time
 
 import msgspec
 from confluent_kafka import KafkaException
 
-from kafkasup.shared.config.settings import DECLARED, Settings
 from kafkasup.shared.errors import Misconfigured, Trouble
 from kafkasup.shared.ipc.pauses import Pauses, read_pauses
 from kafkasup.shared.ipc.rundir import RunDir
+from kafkasup.supervisor.commands.desks import settings_of_supervisor
 from kafkasup.supervisor.commands.group import Group, GroupMember
 from kafkasup.supervisor.commands.top.samples import BrokerSample, HostSample, Samples
 from kafkasup.supervisor.commands.top.trends import RATE_OVER_S, TREND_OVER_S, recent
-from kafkasup.supervisor.control import ask, ask_for_overview, ask_if_running
+from kafkasup.supervisor.control import ask_for_overview, ask_if_running
 from kafkasup.supervisor.holders import owned_partitions
-from kafkasup.supervisor.protocol import GetSettings, GetStatus
+from kafkasup.supervisor.hosts.picture import STATIC_ID
+from kafkasup.supervisor.protocol import GetStatus
 from kafkasup.supervisor.states import states_of
 
 _SHORTEST_BROKER_INTERVAL_S = 1
 """Commits come no faster by default, and the broker serves others too."""
-_STATIC_ID = re.compile(r"(?P<prefix>(?P<host>[\w-]*)-[0-9a-f]{12})-[0-9a-f]{8}-(?P<slot>\d+)-\d+")
 
 
 def owner_name(member: GroupMember, own_prefix: str) -> str:
     """Short enough for a column."""
-    if match := _STATIC_ID.fullmatch(member.name):
+    if match := STATIC_ID.fullmatch(member.name):
         return f"slot {match['slot']}" if match["prefix"] == own_prefix else f"{match['host']}/{match['slot']}"
     return member.host
 
@@ -89,12 +88,10 @@ class _BrokerFeed:
         self._interval_s = max(interval_s, _SHORTEST_BROKER_INTERVAL_S)
         self._own_prefix = run_dir.member_prefix()
         self._has_topics, self._has_ended = threading.Event(), threading.Event()
-        # The supervisor's word alone: a file or a variable here may name another group than its flags did.
-        theirs = ask(run_dir.socket, GetSettings())
-        values = {name: DECLARED[name].kind.parse(theirs.values[name]) for name in ("app", "brokers", "group")}
+        settings = settings_of_supervisor(run_dir)
         try:
             # Not on the new thread: a login may read relative paths, and `ask` changes the directory for a moment.
-            group = Group.apart(Settings(**values, client=theirs.client))
+            group = Group.apart(settings)
         except (Misconfigured, KafkaException) as error:
             self.error = _cause(error)
         else:

@@ -41,9 +41,13 @@ class View(NamedTuple):
         return self._replace(first=max(self.first + steps.get(key, 0), 0))
 
 
-def frame(snapshot: Snapshot, alerts: Sequence[Alert], view: View, width: int, height: int) -> tuple[list[Text], View]:
+def frame(
+    snapshot: Snapshot, alerts: Sequence[Alert], view: View, width: int, height: int, hosts: Sequence[Text] = ()
+) -> tuple[list[Text], View]:
     """Exactly `height` lines, and the view with its place brought within bounds."""
-    lines = summary(snapshot)
+    lines, most = summary(snapshot), max(height // 4, 2)
+    rest = plain(f"And {len(hosts) - most} more hosts. kafkasup top --all-hosts has them all.", "dim")
+    lines += [*hosts[:most], rest] if len(hosts) > most + 1 else hosts
     room = max(height - len(lines) - 1, 1)
     if view.focus == "alerts":
         body, view = _all_alerts(alerts, view, width, room)
@@ -60,11 +64,12 @@ def frame(snapshot: Snapshot, alerts: Sequence[Alert], view: View, width: int, h
     return [cut(line, width) for line in lines[:height]], view
 
 
-def report(snapshot: Snapshot, alerts: Sequence[Alert]) -> list[Text]:
+def report(snapshot: Snapshot, alerts: Sequence[Alert], hosts: Sequence[Text] = ()) -> list[Text]:
     """Everything, with nothing cut."""
     parts = (
         summary(snapshot),
         [line for alert in alerts for line in alert_lines(alert, None)],
+        hosts,
         worker_table(snapshot.workers, None),
         partition_table(snapshot.partitions, None, is_stale=bool(snapshot.broker_error)),
     )

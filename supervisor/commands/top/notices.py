@@ -13,6 +13,9 @@ from kafkasup.supervisor.commands.top.grid import cut, plain
 _INDENT = 8
 _STYLES: dict[Kind, str] = {
     "PAUSED": "yellow",
+    "UNBOUND": "yellow",
+    "LIMIT": "yellow",
+    "WAIT": "yellow",
     "LAG": "yellow",
     "STATE": "yellow",
     "SKEW": "magenta",

@@ -8,7 +8,7 @@ from kafkasup.shared.errors import Trouble
 from kafkasup.shared.ipc.instructions import Instruction, instructed_partitions, leave_instruction, remove_instruction
 from kafkasup.shared.ipc.rundir import RunDir
 
-_PATIENCE_S = 15
+PATIENCE_S = 15
 """Past drain_timeout, for the workers to stop the partitions and claim them again."""
 
 
@@ -22,7 +22,7 @@ def have_carried_out(
     meanwhile: Callable[[], object] = lambda: None,
 ) -> None:
     """Raises Trouble if that takes too long. What is left is withdrawn."""
-    within_s = drain_timeout + _PATIENCE_S
+    within_s = drain_timeout + PATIENCE_S
     instructions = {
         which: Instruction(kind, group, at, time.time() + within_s, reason) for which, at in offsets.items()
     }

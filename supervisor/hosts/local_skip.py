@@ -1,18 +1,16 @@
-"""`kafkasup skip`: sends the record that holds a partition's commit back to the dead-letter topic."""
+"""`skip` on one host: sends the record that holds a partition's commit back to the dead-letter topic."""
 
 import time
-from collections.abc import Callable
 
 from kafkasup.shared.errors import Trouble
 from kafkasup.shared.ipc.instructions import Instruction, leave_instruction
-from kafkasup.shared.ipc.pauses import read_pauses
+from kafkasup.shared.ipc.rules import all_pauses
 from kafkasup.shared.ipc.rundir import RunDir
 from kafkasup.shared.logs import printable
 from kafkasup.shared.timer_ids import offset_text
-from kafkasup.supervisor.commands.instruct import have_carried_out
-from kafkasup.supervisor.commands.places import parse_record
 from kafkasup.supervisor.control import ask, ask_for_overview
 from kafkasup.supervisor.holders import Owned, owned_partitions
+from kafkasup.supervisor.hosts.instruct import have_carried_out
 from kafkasup.supervisor.overview import Overview
 from kafkasup.supervisor.protocol import EndCall
 
@@ -23,27 +21,24 @@ _REPORTED_WITHIN_S, _REPLACED_WITHIN_S = 2, 15
 _REASON_CHARS = 1000
 
 
-def skip(run_dir: RunDir, record: str, reason: str, confirm: Callable[[], bool]) -> None:
-    topic, number, offset = parse_record(record)
-    which = topic, number
+def describe(run_dir: RunDir, which: tuple[str, int], offset: int) -> list[str]:
+    """What a skip would do. Raises Trouble if it would be refused."""
+    if (owned := _holding(run_dir, which, offset)) is None:
+        return [f"{which[0]}[{which[1]}]@{offset_text(offset)} was in a handler when its worker last died."]
+    replaced = "Its worker will be replaced, since a thread cannot be stopped. What the handler has done stays done."
+    return [f"{owned.describe_holder()}.", *[replaced] * bool(owned.call)]
+
+
+def skip(run_dir: RunDir, which: tuple[str, int], offset: int, reason: str) -> str:
+    """Returns how it went. Raises Trouble."""
     label, reason = f"{which[0]}[{which[1]}]", printable(reason)[:_REASON_CHARS]
     place = f"{label}@{offset_text(offset)}"
-    if (owned := _holding(run_dir, which, offset)) is None:
-        print(f"{place} was in a handler when its worker last died.")
-    else:
-        print(printable(f"{owned.describe_holder()}."))
-    if owned and owned.call:
-        print("Its worker will be replaced, since a thread cannot be stopped. What the handler has done stays done.")
-    if not confirm():
-        raise Trouble("Nothing was changed.")
-    # Again, because the answer may have taken a while.
     owned, overview = _holding(run_dir, which, offset), ask_for_overview(run_dir)
-    if read_pauses(run_dir, overview.group).covers(which) and not (owned and owned.call):
+    if all_pauses(run_dir, overview.in_force).covers(which) and not (owned and owned.call):
         leave_instruction(
             run_dir, which, Instruction("skip", overview.group, offset, time.time() + _KEPT_WHILE_PAUSED_S, reason)
         )
-        print(f"{label} is paused. The record is skipped when it is resumed, if that is within a day.")
-        return
+        return f"{label} is paused. The record is skipped when it is resumed, if that is within a day."
     end_call_at = time.monotonic() + _RUNNING_GRACE_S
 
     def end_its_call() -> None:
@@ -54,10 +49,9 @@ def skip(run_dir: RunDir, record: str, reason: str, confirm: Callable[[], bool])
     before, deadline = overview.counts.get("skipped_by_operator", 0), time.monotonic() + _COUNTED_WITHIN_S
     while ask_for_overview(run_dir).counts.get("skipped_by_operator", 0) == before:
         if time.monotonic() > deadline:
-            print(f"{place} is finished, perhaps by itself. kafkasup dlq show says whether it has a letter.")
-            return
+            return f"{place} is finished, perhaps by itself. kafkasup dlq show says whether it has a letter."
         time.sleep(0.1)
-    print(f"Skipped {place}. It is in the dead-letter topic, and kafkasup dlq replay can run it again.")
+    return f"Skipped {place}. It is in the dead-letter topic, and kafkasup dlq replay can run it again."
 
 
 def _holding(run_dir: RunDir, which: tuple[str, int], offset: int) -> Owned | None:

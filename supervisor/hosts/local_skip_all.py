@@ -1,16 +1,14 @@
-"""`kafkasup skip --all-failing`: dead-letters every record that fails, until records succeed again."""
+"""`skip --all-failing` on one host: dead-letters every record that fails, until records succeed again."""
 
 import time
 from collections import Counter
-from collections.abc import Callable
 
-from kafkasup.shared.errors import Trouble
 from kafkasup.shared.ipc.instructions import Instruction, instructed_partitions, leave_instruction
 from kafkasup.shared.ipc.rundir import RunDir
 from kafkasup.shared.ipc.views import Holder
-from kafkasup.shared.logs import printable
 from kafkasup.supervisor.control import ask_for_overview
 from kafkasup.supervisor.holders import owned_partitions
+from kafkasup.supervisor.hosts.records import Answer
 
 _LASTS_S = 3600
 _LOOK_FOR_S = 3
@@ -18,33 +16,33 @@ _LOOK_FOR_S = 3
 _FOLLOW_FOR_S, _QUIET_S = 20, 3
 
 
-def skip_all_failing(run_dir: RunDir, confirm: Callable[[], bool]) -> None:
-    failing = _failing_by_topic(run_dir)
+def describe(run_dir: RunDir) -> Answer:
+    """Its `errors` have each topic that fails, with the transient classes of exception."""
+    failing, lines = _failing_by_topic(run_dir), []
     for topic, records in failing.items():
         counts = Counter(each.error for each in records).most_common()
-        print(
-            printable(
-                f"Records of {topic} fail with: {', '.join(f'{name} (on {n} partitions)' for name, n in counts)}."
-            )
-        )
-    print("Until records succeed again, each one that fails is dead-lettered at once, with no further attempt.")
-    print("If the cause is an outage and not the records, that dead-letters good records.")
-    if not confirm():
-        raise Trouble("Nothing was changed.")
+        lines.append(f"Records of {topic} fail with: {', '.join(f'{name} (on {n} partitions)' for name, n in counts)}.")
+    errors = {topic: sorted({each.error for each in own if each.is_transient}) for topic, own in failing.items()}
+    return Answer(lines=lines, errors=errors)
+
+
+def skip(run_dir: RunDir, errors: dict[str, list[str]]) -> Answer:
     overview = ask_for_overview(run_dir)
     # All of each topic, since a partition may move to this host, or get to the bad records later.
-    chosen = {(topic, number) for topic in failing for number in range(overview.topics.get(topic, 0))}
+    chosen = {(topic, number) for topic in errors for number in range(overview.topics.get(topic, 0))}
     for which in chosen:
-        transient = sorted({each.error for each in failing[which[0]] if each.is_transient})
-        leave_instruction(
-            run_dir, which, Instruction("skip-failing", overview.group, 0, time.time() + _LASTS_S, "", 2, transient)
-        )
+        instruction = Instruction("skip-failing", overview.group, 0, time.time() + _LASTS_S, "", 2, errors[which[0]])
+        leave_instruction(run_dir, which, instruction)
     written = _follow(run_dir, overview.counts.get("dead_lettered", 0))
-    print(f"Dead-lettered so far: {written:,}. kafkasup dlq replay can run them again.")
-    if chosen & instructed_partitions(run_dir) & owned_partitions(ask_for_overview(run_dir), run_dir).keys():
-        print("It goes on until records succeed again, for an hour at most. It holds on this host alone.")
-    else:
-        print("Records succeed again, so failures get their usual attempts.")
+    goes_on = chosen & instructed_partitions(run_dir) & owned_partitions(ask_for_overview(run_dir), run_dir).keys()
+    return Answer(
+        lines=[
+            f"Dead-lettered so far: {written:,}. kafkasup dlq replay can run them again.",
+            "It goes on until records succeed again, for an hour at most."
+            if goes_on
+            else "Records succeed again, so failures get their usual attempts.",
+        ]
+    )
 
 
 def _failing_by_topic(run_dir: RunDir) -> dict[str, list[Holder]]:
@@ -58,7 +56,7 @@ def _failing_by_topic(run_dir: RunDir) -> dict[str, list[Holder]]:
         if failing:
             return failing
         time.sleep(0.1)
-    raise Trouble("No record is failing on this host. Nothing was changed.")
+    return {}
 
 
 def _follow(run_dir: RunDir, before: int) -> int:

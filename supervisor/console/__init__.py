@@ -1,0 +1,1 @@
+"""`kafkasup console`: a web page of the whole group, built on `hosts/watch.py` and `hosts/plans.py`."""
