@@ -152,7 +152,7 @@ def ask(path: Path, request: Request[A]) -> A:
     with _exchange(path, {"version": version, "request": request}) as (reply, _):
         if reply.get("version") != version:
             raise OtherVersion(path)
-    answer: A = msgspec.convert(_unless_refused(reply)["answer"], request.answer_type)
+    answer: A = msgspec.convert(_unless_refused(reply)["answer"], request.answer_type, str_keys=True)
     return answer
 
 

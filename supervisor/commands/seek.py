@@ -45,7 +45,7 @@ def plan_seek(desk: Desk, settings: Settings, to: str, partition_lists: list[str
         )
         if reset:
             require_stopped(group, settings)
-        _hosts_that_hold(chosen, desk.look(), desk, group)
+        _hosts_that_hold(chosen, desk.look(needs_hosts=False), desk, group)
         bounds = bounds_of(cluster, chosen)
         offsets = offsets_of(cluster, target, bounds)
         for which in chosen:
@@ -65,7 +65,7 @@ def plan_seek(desk: Desk, settings: Settings, to: str, partition_lists: list[str
                     group.move({which: log.end for which, log in logs.items()}, logs)
                 delete_state(settings, cluster, group, layout.state.name)
             # Asked again, because the answer may have taken a while.
-            if not (held := _hosts_that_hold(chosen, picture := desk.look(), desk, group)):
+            if not (held := _hosts_that_hold(chosen, picture := desk.look(needs_hosts=False), desk, group)):
                 group.move(offsets, bounds)
                 desk.note("seek", what, author)
                 return Outcome(lines=[moved])

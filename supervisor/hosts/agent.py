@@ -141,6 +141,9 @@ class Agent:
             answer = obey(order, self._run_dir, is_for_group=True)
         except (Trouble, Misconfigured) as refusal:
             answer = Answer(refusal=str(refusal))
+        except Exception as error:
+            logger.exception("kafkasup itself has failed in an order. Please report this error.")
+            answer = Answer(refusal=f"kafkasup has failed with {type(error).__name__}. That host's log says more.")
         self._report_at = 0.0
         with contextlib.suppress(Unusable):
             assert self._topic is not None

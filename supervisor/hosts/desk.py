@@ -94,7 +94,8 @@ class Desk:
         """Those of this machine's supervisor alone."""
         return read_pauses(self.run_dir, self.settings.group) if self.run_dir else None
 
-    def look(self) -> Picture:
+    def look(self, *, needs_hosts: bool = True) -> Picture:
+        """Without `needs_hosts` it shows none, rather than raise, if it can reach none."""
         overview, members = self.own_overview(), None
         with self._lock:
             try:
@@ -102,7 +103,7 @@ class Desk:
             except Unusable as why:
                 self._drop_topic()
                 log, self.obstacle = Log(), why
-                if overview is None and not isinstance(why, Missing):
+                if needs_hosts and overview is None and not isinstance(why, Missing):
                     raise
             is_heard = self.obstacle is None or isinstance(self.obstacle, Missing | Forbidden)
             if is_heard and not (self.is_this_host or self.settings.start_alone or self.settings.is_embedded):

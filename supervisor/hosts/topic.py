@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic  # type: ignore[attr-defined]
 
 from kafkasup.shared.config.client_settings import common_config
@@ -60,6 +60,7 @@ class ControlTopic:
         self._settings = settings
         self._config: dict[str, Any] = common_config(settings) | login_config(settings)
         self._config |= {"logger": _SILENT, "allow.auto.create.topics": settings.is_embedded}
+        self._config |= {"retry.backoff.ms": 10}
         self._config |= {"topic.metadata.refresh.interval.ms": 60_000, "metadata.max.age.ms": 180_000}
         for_writing = {"acks": "all", "linger.ms": 0, "max.in.flight": 1, "compression.type": "lz4"}
         self._producer = Producer(self._config | for_writing | {"delivery.timeout.ms": 1000 * _TIMEOUT_S})
@@ -76,11 +77,13 @@ class ControlTopic:
         kinds = (ORDERS, "presence"), (ORDERS, "answer"), (REPORTS, "report")
         self._send([(number, f"{kind}/{host}", None) for host in hosts for number, kind in kinds])
 
-    def catch_up(self, partition: int = ORDERS, *, start: int = OFFSET_BEGINNING, past: int | None = None) -> None:
+    def catch_up(self, partition: int = ORDERS, *, start: int = 0, past: int | None = None) -> None:
         """Reads `past` that offset, or else until it has once met the end. `start` counts the first time."""
         if self._consumer is None:
             for_reading = {"enable.auto.commit": False, "enable.partition.eof": True, "fetch.queue.backoff.ms": 10}
-            for_reading |= {"fetch.wait.max.ms": 250, "queued.max.messages.kbytes": 4096}
+            # Only a fetch that has waited this long in vain shows the end.
+            wait_ms = 20 if self._settings.is_for_command else 500
+            for_reading |= {"fetch.wait.max.ms": wait_ms, "queued.max.messages.kbytes": 4096}
             own = {"group.id": self._settings.group, "auto.offset.reset": "earliest"}
             self._consumer = Consumer(self._config | for_reading | own)
         if partition not in self._next:
@@ -89,7 +92,7 @@ class ControlTopic:
         heard_at = time.monotonic()
         while partition not in self._ended if past is None else self._next[partition] <= past:
             before = self._next[partition]
-            self.read(0.1)
+            self.read(0.02)
             if self._next[partition] > before:
                 heard_at = time.monotonic()
             elif time.monotonic() > heard_at + _TIMEOUT_S:
@@ -126,7 +129,7 @@ class ControlTopic:
         except KafkaException as error:
             raise self._failure(error.args[0], "Write") from None
         while len(answers) < len(records):
-            self._producer.poll(0.05)
+            self._producer.poll(0.01)
         for failure in filter(None, (error for error, _ in answers)):
             raise self._failure(failure, "Write")
         if not answers:

@@ -164,7 +164,7 @@ def test_a_signal_during_start_up_ends_it_cleanly(scene, stage, number):
     children = psutil.Process(supervisor.process.pid).children()
     supervisor.process.send_signal(number)
     assert supervisor.wait() == 0
-    assert len(children) == 2
+    assert len(children) == 3  # With the monitor.
     assert not any(psutil.pid_exists(child.pid) for child in children)
 
 

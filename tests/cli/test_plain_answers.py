@@ -31,9 +31,11 @@ def test_resume_says_what_it_resumed(scene):
     wide, narrow = scene.topic(3), scene.topic(1)
     scene.start().wait_running()
     scene.succeed("pause", wide)
-    assert scene.succeed("resume", narrow) == f"There was nothing to resume.\nPaused on this host: {wide}.\n"
-    assert scene.succeed("resume", "-p", 2) == f"Resumed {wide}[2].\nPaused on this host: {wide}[0-1].\n"
-    assert scene.succeed("resume") == f"Resumed {wide}[0-1].\nNothing is paused on this host.\n"
+    paused = "Paused for the whole group"
+    assert scene.succeed("resume", narrow).startswith(f"There was nothing to resume.\n{paused}: {wide}.")
+    assert scene.succeed("resume", "-p", 2).startswith(f"Resumed {wide}[2].\n{paused}: {wide}[0-1].")
+    assert scene.succeed("resume", "--this-host").startswith(f"There was nothing to resume.\n{paused}: {wide}[0-1].")
+    assert scene.succeed("resume") == f"Resumed {wide}[0-1].\nNothing is paused.\n"
 
 
 def test_the_run_directory_leads_to_the_dead_letters_after_a_stop(scene, tmp_path_factory):

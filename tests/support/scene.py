@@ -11,6 +11,7 @@ from pathlib import Path
 
 from confluent_kafka import KafkaException
 
+from kafkasup.supervisor.hosts.topic import control_topic_of
 from tests.support import promises
 from tests.support.kafka import unique
 from tests.support.supervisor import Supervisor, kafkasup
@@ -175,4 +176,9 @@ class Scene:
     def end(self):
         for supervisor in self.supervisors:
             supervisor.kill()
+        if self.supervisors:  # The broker's cleaner would look at hundreds of these twice a second.
+            with contextlib.suppress(KafkaException, TimeoutError):
+                self.kafka.admin.delete_topics([name := control_topic_of(self.group)], operation_timeout=0)[
+                    name
+                ].result(1)
         self.kafka.close()

@@ -68,13 +68,14 @@ def test_a_change_that_takes_a_restart_starts_no_process():
     assert len(parent.host.workers) == 2
 
 
-def test_a_reload_tells_of_the_calls_that_it_cut_off():
-    parent = running(drain_timeout=5)
-    parent.workers()[0].stuck_in = 7, 41
-    parent.run_for(6)
-    reload = parent.reload(release())
-    assert "longer than drain_timeout" in reload.warning and "1 call was still running" in reload.outcome
-    assert reload.replaced == [0, 1] and parent.host.deaths == {}
+def test_a_reload_gives_a_call_all_of_its_timeout_and_no_more():
+    parent = running(drain_timeout=5, handler_timeout=40)
+    (old := parent.workers()[0]).stuck_in = 7, 41
+    parent.ask_for_reload(release())
+    parent.run_for(39)
+    assert old.poll() is None
+    parent.run_for(10)
+    assert old.poll() is not None and list(parent.host.deaths) == [7]
 
 
 def test_those_who_ask_during_a_reload_share_the_next():

@@ -260,6 +260,8 @@ class Partition:
             offsets.append(self._sorter.backlog[0].offset)
         failed = (job for job in reversed(failing.values()) if job.history and job.history.fault is not Fault.NOBODY)
         lowest, keys = min(offsets, default=None), self._keys.take(goes_on=goes_on_sampling)
+        if self.timeline is not None and lowest not in failing and lowest not in running:
+            lowest = next(filter(is_timer, failing), lowest)  # That record may only be waiting for it.
         return PartitionSnapshot(
             lowest, failing.get(-1 if lowest is None else lowest), next(failed, None), keys, self._cap()
         )
