@@ -16,9 +16,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
-from kafkasup.shared.config.settings import DECLARED, Settings
-from kafkasup.shared.config.sources import load_settings
-from kafkasup.shared.errors import nearest
+from kafkasup.shared.config.keywords import loader_of
+from kafkasup.shared.config.settings import Settings
 
 Load = Callable[[], Settings]
 """It is called again for each reload. It has to be picklable."""
@@ -50,14 +49,7 @@ def become_supervisor(app: object, callers_globals: dict[str, Any], given: dict[
             "app.run() turns the whole process into the supervisor, which would end a web server and all else in it. "
             "So it cannot be called from a thread or an event loop. Run `kafkasup start` as a process of its own."
         )
-    flags = {name: value for name, value in given.items() if value is not None}
-    client, config = flags.pop("client", {}), flags.pop("config", None)
-    for name in flags.keys() - DECLARED.keys():
-        raise TypeError(f"app.run() has no setting {name!r}.{nearest(name, [*DECLARED, 'client', 'config'])}")
-    flags = {name: _as_in_toml(value) for name, value in flags.items()}
-    flags["app"] = flags.get("app") or _name_of(app, callers_globals)
-    pairs = [f"{name}={str(value).lower() if isinstance(value, bool) else value}" for name, value in client.items()]
-    load = partial(load_settings, flags, pairs, config and Path(config), dict(os.environ))
+    load = loader_of("app.run()", given | {"app": given.get("app") or _name_of(app, callers_globals)})
     has_django = "django.apps" in sys.modules and sys.modules["django.apps"].apps.ready
     order = order_for(partial(with_changes, load, sets_up_django=has_django))
     ours, theirs = socket.socketpair()
@@ -78,12 +70,6 @@ def _is_in_event_loop() -> bool:
     except RuntimeError:
         return False
     return True
-
-
-def _as_in_toml(value: object) -> object:
-    if isinstance(value, tuple | set | range):
-        return list(value)
-    return str(value) if isinstance(value, Path) else value
 
 
 def _name_of(app: object, callers_globals: dict[str, Any]) -> str:

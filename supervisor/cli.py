@@ -243,7 +243,11 @@ def status(site: Site, all_hosts: AllHostsOption = False, as_json: JsonOption = 
     elif as_json:
         found = ask_for_json((directory := site.run_dir()).socket, GetStatus())
         views = msgspec.to_builtins(read_states(directory, [each["pid"] for each in found["workers"] if each["pid"]]))
-        print(json.dumps(found | {"states": views["shards"], "tables": views["tables"]}, indent=2))
+        print(
+            json.dumps(
+                found | {"states": views["shards"], "tables": views["tables"], "outboxes": views["outboxes"]}, indent=2
+            )
+        )
     else:
         from kafkasup.supervisor.commands.status import print_status
 

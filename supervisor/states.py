@@ -1,4 +1,4 @@
-"""The states and tables of this host, in words."""
+"""The states, tables and outboxes of this host, in words."""
 
 import time
 from collections import defaultdict
@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from kafkasup.shared.ipc.rundir import RunDir
-from kafkasup.shared.ipc.states import ShardView, StateViews, TableView, read_states
+from kafkasup.shared.ipc.states import OutboxView, ShardView, StateViews, TableView, read_states
 from kafkasup.supervisor.overview import Overview
 
 _BEHIND_AFTER_S, _MANY_RECORDS = 5, 1000
@@ -31,7 +31,11 @@ def remarks_on(views: StateViews) -> list[Remark]:
     by_state = defaultdict(list)
     for shard in views.shards:
         by_state[shard.state].append(shard)
-    return [*(each for name, own in by_state.items() for each in _of_state(name, own)), *map(_of_table, views.tables)]
+    return [
+        *(each for name, own in by_state.items() for each in _of_state(name, own)),
+        *map(_of_table, views.tables),
+        *map(_of_outbox, views.outboxes),
+    ]
 
 
 def _of_state(name: str, shards: list[ShardView]) -> list[Remark]:
@@ -57,6 +61,18 @@ def _of_table(table: TableView) -> Remark:
     return Remark(
         f"Table {table.topic} is being loaded, and handlers wait for that. Its lag is {lag}.", is_waiting=True
     )
+
+
+def age_s(outbox: OutboxView) -> float:
+    """Of its oldest row."""
+    return 0.0 if outbox.oldest is None else max(time.time() - outbox.oldest / 1000, 0)
+
+
+def _of_outbox(outbox: OutboxView) -> Remark:
+    if age_s(outbox) <= _BEHIND_AFTER_S:
+        return Remark(f"This host publishes outbox {outbox.name}.")
+    text = f"The oldest row of outbox {outbox.name} is {timedelta(seconds=round(age_s(outbox)))} old."
+    return Remark(text + f" {outbox.held:,} rows are held." * bool(outbox.held), is_waiting=True)
 
 
 def _counted(partitions: int) -> str:

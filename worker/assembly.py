@@ -20,6 +20,7 @@ from kafkasup.shared.config.client_settings import handler_timeout_s
 from kafkasup.shared.config.producer_settings import letters_config, outputs_config
 from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.ipc.board import TOKEN
+from kafkasup.shared.ipc.rundir import RunDir
 from kafkasup.worker.announcer import Announcer
 from kafkasup.worker.app.loader import Program
 from kafkasup.worker.assignments import Assignments
@@ -38,12 +39,14 @@ from kafkasup.worker.kafka.cluster import Cluster
 from kafkasup.worker.kafka.destinations import Destinations
 from kafkasup.worker.kafka.member import Member
 from kafkasup.worker.kafka.membership import Membership
+from kafkasup.worker.kafka.outlet import outlet_of
 from kafkasup.worker.kafka.own_topics import create_dead_letter_topic
 from kafkasup.worker.kafka.transactor import Transactor
 from kafkasup.worker.kafka.writer import Writer
 from kafkasup.worker.lingering import Lingering
 from kafkasup.worker.orders import Orders
 from kafkasup.worker.problems import Problems
+from kafkasup.worker.relay.service import RelayService, outbox_name_of, relays_of
 from kafkasup.worker.roster import Roster
 from kafkasup.worker.run.attempt import MOST_IN_A_TRANSACTION
 from kafkasup.worker.run.caller import Caller
@@ -109,6 +112,8 @@ class Assembly:
     problems: Problems
     tables: Tables | None = None
     long_calls: LongCalls | None = None
+    run_dir: RunDir | None = None
+    """With none, no outbox is published."""
     transactional_id: str = ""
     """That of its first consumer."""
     clock: Clock = field(default_factory=Clock)
@@ -131,7 +136,10 @@ class Assembly:
             Roster(can_commit=not settings.exactly_once),
             CommitRequests(),
         )
-        self.destinations = Destinations(settings, self.cluster.describe_destinations, clock)
+        self.own_destinations = Destinations(settings, self.cluster.describe_destinations, clock)
+        """On the cluster that is read, where dead letters go."""
+        self._outlet = outlet_of(settings, self.cluster, self.own_destinations, clock)
+        self.destinations = self._outlet.destinations
         self.claimant = Claimant(
             settings, self.program.routes, self.disk, self.problems, self.counts, clock, self.random
         )
@@ -154,8 +162,15 @@ class Assembly:
             shutdown=self.shutdown,
             problems=self.problems,
             outcomes=self._outcomes,
-            writer=self._writer(outputs_config(settings, self.transactional_id and f"{self.transactional_id}-trial")),
+            writer=Writer(
+                outputs_config(self._outlet.settings, self.transactional_id and f"{self.transactional_id}-trial"),
+                self._outlet.cluster.producer,
+                self.destinations,
+            ),
         )
+        self.relays: list[RelayService] = []
+        if self.run_dir is not None:
+            self.relays = relays_of(self.program, self._outlet, self.run_dir, self.problems, self._outcomes.count)
         self._lingering: Lingering | None = None
         if self.long_calls is not None:
             self._lingering = Lingering(settings, self.program, self.core, self.rows, self.shutdown, self.long_calls)
@@ -172,6 +187,8 @@ class Assembly:
         context = Context(slot=self.slot, process=self._process_state)
         context._ask_for_commit = partial(self.requests.ask, row)
         context._destinations, context._deliver = self.destinations, self.sender.deliver
+        if self.relays:
+            context._outbox, context._on_saved = outbox_name_of(self.settings), self._wake_relays
         context._report = partial(self.problems.report, "late output", lasts_s=10)
         context._count_partitions = lambda topic: self.cluster.topics[topic].partitions
         context._is_stopping = partial(self._is_stopping, row)
@@ -214,7 +231,7 @@ class Assembly:
             problems=self.problems,
             counts=self.counts,
             disk=self.disk,
-            destinations=self.destinations,
+            destinations=self.own_destinations,
             create_topic=partial(create_dead_letter_topic, self.cluster),
             writer_for=lambda codec: self._writer(letters_config(self.settings, codec)),
             try_alone=self.sender.try_alone,
@@ -296,6 +313,10 @@ class Assembly:
         listener.assigned, listener.released = consumer.assigned, consumer.released
         return consumer
 
+    def _wake_relays(self, _: object) -> None:
+        for relay in self.relays:
+            relay.wake()
+
     def _is_stopping(self, row: memoryview | None) -> bool:
         with self.core as core:
             return self.shutdown.requested or (row is not None and core.is_waited_for(row[TOKEN]))
@@ -336,7 +357,7 @@ class Assembly:
         )
 
     def _writer(self, config: dict[str, object]) -> Writer:
-        return Writer(config, self.cluster.producer, self.destinations)
+        return Writer(config, self.cluster.producer, self.own_destinations)
 
     def _core(self, tell: Callable[[object], None]) -> Core:
         settings, clock = self.settings, self.clock

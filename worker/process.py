@@ -118,6 +118,7 @@ def run_worker(settings: Settings, run_dir: RunDir, slot: int, files: Files, *, 
         disk=disk,
         problems=problems,
         tables=Tables(program.app._tables, run_dir, cluster, Clock(), problems) if program.app._tables else None,
+        run_dir=run_dir,
         long_calls=None if settings.development else LongCalls(run_dir, slot, [each.id for each in members]),
         transactional_id=members[0].transactional_id,
         take_rate=HostRate(settings.rate_limit, files.rate_counter).take if settings.rate_limit else None,
@@ -224,8 +225,11 @@ class _Worker:
         if shutdown.lingering and not threads.consumers():
             self._lock.give_up()
             reporter.show_lingering()
+            for relay in parts.relays:
+                relay.end(0)
         if not shutdown.parked:
             self._wait_for(threads.handlers, threads, reporter, None)
+        self._end_relays()
         if late := [thread.name for thread in threads.consumers() + threads.handlers()]:
             # The stop hooks would close what those threads still use.
             if not shutdown.parked:
@@ -256,7 +260,7 @@ class _Worker:
             orders=parts.orders,
             roster=parts.roster,
             threads=threads,
-            states=StateViewer(parts.program, parts.restorer, parts.timekeeper, parts.tables),
+            states=StateViewer(parts.program, parts.restorer, parts.timekeeper, parts.tables, parts.relays),
             is_prepared=lambda: parts.is_prepared,
         )
 
@@ -272,6 +276,16 @@ class _Worker:
             parts.shutdown.make_way(max(parts.settings.drain_timeout, _LEAST_PATIENCE_S))
         else:
             parts.shutdown.request(parts.settings.drain_timeout)
+
+    def _end_relays(self) -> None:
+        """At a stop they publish what the handlers have saved. After any other end, the next worker does."""
+        parts, shutdown = self._parts, self._parts.shutdown
+        for relay in parts.relays:
+            relay.end(shutdown.deadline if shutdown.leave_group else 0)
+        for relay in parts.relays:
+            until = shutdown.deadline + _GRACE_S / 2 if shutdown.leave_group else time.monotonic() + _GRACE_S / 2
+            while not relay.wait(_TICK_S) and time.monotonic() < until:
+                self._board.beat(time.monotonic_ns())
 
     def _has_calls(self) -> bool:
         with self._parts.core as core:

@@ -20,6 +20,7 @@ from kafkasup.worker.consumer import Consumer
 from kafkasup.worker.core.handler_state import EVENT_LOOP
 from kafkasup.worker.kafka.member import CLIENT_ERRORS, MemberBroken
 from kafkasup.worker.kafka.membership import Membership
+from kafkasup.worker.relay.service import RelayService
 from kafkasup.worker.run.caller import Caller
 from kafkasup.worker.run.executor import Executor, Executors
 from kafkasup.worker.run.hooks import new_runner, start_failure, thread_hooks
@@ -70,6 +71,10 @@ class Threads:
         self._start_service("dead-letters", parts.giving_up().serve)
         self._start_service("outputs", parts.sender.serve)
         self._start_service("destinations", parts.destinations.watch, unless=CLIENT_ERRORS)
+        if parts.own_destinations is not parts.destinations:
+            self._start_service("own destinations", parts.own_destinations.watch, unless=CLIENT_ERRORS)
+        for relay in parts.relays:
+            self._start_service("relay", partial(self._relay, relay))
         if parts.program.routes.layouts:
             self._start_service("topics", parts.repartitions.serve, unless=CLIENT_ERRORS)
             self._start_service("restores", parts.restorer.serve, unless=CLIENT_ERRORS)
@@ -153,6 +158,11 @@ class Threads:
 
         self._start(post := _Post(name, serve_or_end_worker, Renewal()))
         return post
+
+    def _relay(self, relay: RelayService) -> None:
+        while not (self._parts.orders.has_slot or self._parts.shutdown.requested):
+            self._parts.clock.sleep(0.01)
+        relay.serve()
 
     def _share(self, sharing: Sharing) -> None:
         while not (self._parts.is_prepared or self._parts.shutdown.requested):

@@ -22,6 +22,7 @@ from kafkasup.shared.api.state import Late, NoKey, State, StateTooLarge
 from kafkasup.shared.api.store import Store
 from kafkasup.shared.api.table import Row, Table
 from kafkasup.shared.config.settings import Order
+from kafkasup.shared.sql.outbox import Outbox
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -34,6 +35,7 @@ class App:
         self._on_due: dict[State, UserFunction] = {}
         """For each state: its `on_timer`, or its `on_close`."""
         self._tables: list[Table] = []
+        self._outboxes: list[Outbox] = []
         self._process_start: list[UserFunction] = []
         self._process_stop: list[UserFunction] = []
         self._thread_start: list[UserFunction] = []
@@ -156,10 +158,18 @@ class App:
         self._tables.append(table := Table[Any](topic, decode))
         return table
 
+    def relay(self, outbox: Outbox) -> None:
+        """Publish the events that web apps add to this outbox. Of all workers on all hosts, one does so at a time."""
+        if not isinstance(outbox, Outbox):
+            raise TypeError("relay() takes a kafkasup.stores.Outbox.")
+        if outbox not in self._outboxes:
+            self._outboxes.append(outbox)
+
     def run(self, **settings: Any) -> NoReturn:
         """Turn this process into `kafkasup start` for this app. Call it under `if __name__ == "__main__":`.
 
-        Settings have their names from kafkasup.toml, and rank as flags do. `client` takes a dict, and `config` a path.
+        Settings have their names from kafkasup.toml, and rank as flags do. `client` and `producer` take dicts,
+        and `config` a path.
         Each worker imports the app afresh, so it has to be a global of some module.
         """
         from kafkasup.shared.launch import become_supervisor

@@ -131,8 +131,18 @@ class Handler:
             return
         if not isinstance(self.store, Store):
             raise TypeError(f"store of {name} must be an instance of kafkasup.stores.Store.")
-        if is_async:
-            raise TypeError(f"{name} has a store, whose calls block, so it must be a plain def.")
+        database = self.store._database
+        store_is_async = database is not None and next(
+            each for each in (database.is_async, database.has_async_handler, is_async) if each is not None
+        )
+        if is_async and not store_is_async:
+            raise TypeError(
+                f"{name} has a store whose calls block, so it must be a plain def. Or give the store async connections."
+            )
+        if store_is_async and not is_async:
+            raise TypeError(f"{name} has a store with async connections, so it must be an async def.")
+        if database is not None:
+            database.has_async_handler = is_async
         if self.store.keeps_offsets and order not in (None, "partition"):
             raise ValueError(
                 f"{name} keeps one offset for each partition in its store, which needs partition order. "

@@ -19,8 +19,8 @@ FRAMING_BYTES = 80
 _HEADER_BYTES = 4
 ANY_PARTITION, NOW = -1, 0
 """As the client spells them."""
-
-
+NO_TOPIC_NAME = "The first argument of send is no topic name. Those have letters, digits, '.', '_' and '-'."
+"""Not quoted: with the arguments swapped it is a payload."""
 _NAMED: dict[str, Callable[[Any], bytes]] = {"json": to_json, "text": str.encode}
 
 

@@ -4,9 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kafkasup.shared.api.record import Record
+
+if TYPE_CHECKING:
+    from kafkasup.shared.sql.database import Database
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +39,9 @@ class Store(ABC):
 
     keeps_offsets = False
     """True if `claim` says where to start. Its handler then runs in partition order."""
+
+    _database: "Database | None" = None
+    """That of the stores that come with kafkasup. Only they can save outputs, or serve an async handler."""
 
     @abstractmethod
     def claim(self, assignment: Assignment) -> int | None:

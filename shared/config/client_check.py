@@ -11,7 +11,7 @@ from confluent_kafka import Consumer, KafkaException, Producer, cimpl
 
 from kafkasup.shared.config.client_settings import consumer_config
 from kafkasup.shared.config.java_logins import AWS_IAM, CONVERT_KEY_STORE, KERBEROS_BUILD
-from kafkasup.shared.config.producer_settings import outputs_config
+from kafkasup.shared.config.producer_settings import for_outputs, outputs_config
 from kafkasup.shared.config.settings import DECLARED, Settings
 from kafkasup.shared.errors import Misconfigured, nearest
 from kafkasup.shared.logs import client_log
@@ -33,7 +33,7 @@ def check_with_client(settings: Settings) -> None:
     """Raises Misconfigured. Connects to nothing."""
     _check(lambda config: Consumer(config).close(), consumer_config(settings), "Client setting", "its settings")
     if settings.producer or settings.exactly_once:
-        config = outputs_config(settings, "check" if settings.exactly_once else "")
+        config = outputs_config(for_outputs(settings), "check" if settings.exactly_once else "")
         _check(Producer, config, "Producer setting", "the settings for outputs")
 
 

@@ -164,6 +164,8 @@ class Settings:
     """Those that are set anywhere."""
     flagged: frozenset[str] = field(default=frozenset(), compare=False)
     """Those that are set on the command line."""
+    is_elsewhere: bool = False
+    """Whether these are for the other cluster that `[producer]` names. See `for_outputs`."""
     is_embedded: bool = False
     """The brokers are the embedded cluster, which makes a topic when it is first asked about it."""
     sets_up_django: bool = False

@@ -26,7 +26,7 @@ CONFIG_FILE = Path("kafkasup.toml")
 _CONFIG_VARIABLE = "KAFKASUP_CONFIG"
 _USUAL_ENV_FILE = Path(".env")
 _BY_VARIABLE = {each.variable: name for name, each in DECLARED.items()}
-_CLIENT_PREFIX, _PRODUCER_PREFIX = "KAFKASUP_CLIENT_", "KAFKASUP_PRODUCER_"
+_CLIENT_PREFIX, PRODUCER_PREFIX = "KAFKASUP_CLIENT_", "KAFKASUP_PRODUCER_"
 _SERVICE_VARIABLE = re.compile(r"KAFKASUP_PRODUCER_(SERVICE_|PORT).*")
 """Kubernetes makes these for a service called kafkasup-producer."""
 EXACTLY_ONCE_INTERVAL_S = 0.1
@@ -159,7 +159,7 @@ def refuse_late_settings(settings: Settings, before: Mapping[str, str], after: M
 
 
 def _is_setting(variable: str, text: str) -> bool:
-    is_of_client = variable.startswith((_CLIENT_PREFIX, _PRODUCER_PREFIX)) and not _SERVICE_VARIABLE.fullmatch(variable)
+    is_of_client = variable.startswith((_CLIENT_PREFIX, PRODUCER_PREFIX)) and not _SERVICE_VARIABLE.fullmatch(variable)
     return is_of_client or (bool(text) and variable in (*_BY_VARIABLE, _CONFIG_VARIABLE))
 
 
@@ -282,8 +282,8 @@ def _from_variables(environ: Mapping[str, str]) -> _Layer:
                 layer.values[_BY_VARIABLE[variable]] = _parsed(_BY_VARIABLE[variable], text, variable)
         elif variable.startswith(_CLIENT_PREFIX):
             layer.client[variable.removeprefix(_CLIENT_PREFIX).lower().replace("_", ".")] = text
-        elif variable.startswith(_PRODUCER_PREFIX) and not _SERVICE_VARIABLE.fullmatch(variable):
-            producer[variable.removeprefix(_PRODUCER_PREFIX).lower().replace("_", ".")] = text
+        elif variable.startswith(PRODUCER_PREFIX) and not _SERVICE_VARIABLE.fullmatch(variable):
+            producer[variable.removeprefix(PRODUCER_PREFIX).lower().replace("_", ".")] = text
         # Only a near miss is refused: Kubernetes makes such names as KAFKASUP_SERVICE_HOST by itself.
         elif variable.startswith("KAFKASUP_") and nearest(variable[9:].lower(), DECLARED, cutoff=0.8):
             raise Misconfigured(f"{variable} is not a setting.{nearest(variable, _BY_VARIABLE)}")

@@ -1,4 +1,4 @@
-"""What a worker tells operators about its states and lookup tables."""
+"""What a worker tells operators about its states, lookup tables and outboxes."""
 
 import msgspec
 
@@ -31,9 +31,19 @@ class TableView(msgspec.Struct, frozen=True):
     lag: int | None
 
 
+class OutboxView(msgspec.Struct, frozen=True):
+    """Of one that this worker is publishing."""
+
+    name: str
+    oldest: int | None
+    """When its oldest row was added, in milliseconds since the epoch."""
+    held: int
+
+
 class StateViews(msgspec.Struct, frozen=True):
     shards: list[ShardView] = []
     tables: list[TableView] = []
+    outboxes: list[OutboxView] = []
 
 
 def write_states(run_dir: RunDir, pid: int, views: StateViews) -> None:
@@ -42,12 +52,13 @@ def write_states(run_dir: RunDir, pid: int, views: StateViews) -> None:
 
 def read_states(run_dir: RunDir, pids: list[int]) -> StateViews:
     """Of all these workers. They share each table, so it is listed once."""
-    shards, tables = [], dict[str, TableView]()
+    shards, tables, outboxes = [], dict[str, TableView](), []
     for pid in pids:
         try:
             own = msgspec.json.decode((run_dir.boards / f"{pid}.states").read_bytes(), type=StateViews)
         except FileNotFoundError:
             continue
         shards += own.shards
+        outboxes += own.outboxes
         tables |= {each.topic: each for each in own.tables}
-    return StateViews(sorted(shards, key=lambda each: (each.state, each.number)), [*tables.values()])
+    return StateViews(sorted(shards, key=lambda each: (each.state, each.number)), [*tables.values()], outboxes)

@@ -32,3 +32,15 @@ def guarded(base: type) -> type:
     methods = {name: refusing(getattr(base, name)) for name in _SENDING if hasattr(base, name)}
     kind = type(base.__name__, (base,), methods)
     return kind
+
+
+@functools.lru_cache
+def guarded_asyncpg(base: type) -> type:
+    """The same for a connection of asyncpg, which has no cursors. It and its statements all call this method first."""
+
+    def check_open(connection: Any) -> None:
+        base._check_open(connection)  # type: ignore[attr-defined]
+        if not connection.is_in_transaction():
+            raise RuntimeError(NOT_COMMITTED)
+
+    return type(base.__name__, (base,), {"__slots__": (), "_check_open": check_open})

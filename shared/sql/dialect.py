@@ -22,11 +22,13 @@ NOT_COMMITTED = "The handler rolled back, or went on after an error that ended i
 class Dialect(ABC):
     """A transaction is `begin`, then `finish` and the connection's commit or else `roll_back`, and then `restore`."""
 
+    name: ClassVar[str]
     compiler: ClassVar[sa.Dialect]
     sql: ClassVar[Statements]
 
     def __init__(self, connection: Any) -> None:
-        self.connection = connection
+        self.connection, self.driver = connection, getattr(connection, "driver_connection", connection)
+        """They differ for an async driver. The first then has plain methods, which wait in a greenlet."""
         self.as_orm_errors: Callable[[], AbstractContextManager[Any]] = nullcontext
         """Turns the driver's errors into the ORM's, which are those that an app names in `transient`."""
         self._overrides = ExitStack()
@@ -74,10 +76,18 @@ class Dialect(ABC):
         """Returns how many rows it changed."""
         return int(self._execute(statement.sql, statement.arguments(values)).rowcount)
 
+    def query(self, sql: str, arguments: Sequence[Any] = ()) -> Sequence[Any]:
+        """`sql` has %s for each argument, in any dialect."""
+        return self._rows(sql, arguments)
+
+    def run(self, sql: str, arguments: Sequence[Any] = ()) -> None:
+        """Likewise."""
+        self._execute(sql, arguments)
+
     def _override(self, name: str, value: object) -> None:
         """Replaces an attribute of the driver's connection while the handler runs."""
-        self._overrides.callback(setattr, self.connection, name, getattr(self.connection, name))
-        setattr(self.connection, name, value)
+        self._overrides.callback(setattr, self.driver, name, getattr(self.driver, name))
+        setattr(self.driver, name, value)
 
     def _rows(self, sql: str, arguments: Sequence[Any] = ()) -> Sequence[Any]:
         """As tuples, though the app may have set its connection to give dicts."""

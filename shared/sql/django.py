@@ -60,7 +60,7 @@ class DjangoDatabase(Database):
                 connection.close()
 
     def _dialect_on(self, connection: Any) -> Dialect:
-        db = self._local.dialect = dialect_named(connection.vendor)(connection.connection)
+        self._current.set(db := dialect_named(connection.vendor)(connection.connection))
         db.as_orm_errors = lambda: connection.wrap_database_errors
         return db
 

@@ -22,7 +22,7 @@ class EngineDatabase(Database):
     @contextmanager
     def transaction(self, *, for_handler: bool) -> Iterator[Any]:
         with borrowed(self._engine, for_handler=for_handler) as transaction:
-            self._local.dialect = transaction.db
+            self._current.set(transaction.db)
             yield transaction.connection
             transaction.allow_commit()
             transaction.connection.commit()
@@ -39,6 +39,8 @@ class Transaction:
         self._may_commit = self._is_finished = self._has_failed = False
         event.listen(connection, "commit", self._before_commit)
         event.listen(connection, "rollback", self._before_rollback)
+        if connection.dialect.driver == "asyncpg":  # Its statements are prepared, and so pass the dialect's guard by.
+            event.listen(connection, "before_cursor_execute", self._before_statement)
 
     @property
     def has_committed(self) -> bool:
@@ -67,6 +69,10 @@ class Transaction:
             yield
         except dialect.loaded_dbapi.Error as error:
             raise DBAPIError.instance(None, None, error, dialect.loaded_dbapi.Error, dialect=dialect) from error
+
+    def _before_statement(self, *_: object) -> None:
+        if not self.db.driver.is_in_transaction():
+            raise RuntimeError(NOT_COMMITTED)
 
     def _before_commit(self, _: Connection) -> None:
         if not self._may_commit:

@@ -8,7 +8,7 @@ The stores read only with locks. So they see the last commit, and start no REPEA
 
 import hashlib
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -17,7 +17,7 @@ from sqlalchemy.dialects.mysql.base import MySQLDialect
 from sqlalchemy.schema import CreateTable
 
 from kafkasup.shared.sql.dialect import NOT_COMMITTED, Dialect
-from kafkasup.shared.sql.statements import IDS, MYSQL_KEY_BYTES, PARTITIONS, Statements
+from kafkasup.shared.sql.statements import IDS, MYSQL_KEY_BYTES, PARTITIONS, Statement, Statements
 
 # Left to choose its own plan, the server may scan the table, and so lock all of it and wait for every open transaction.
 _PRUNE = """DELETE kafkasup_ids FROM (
@@ -35,6 +35,7 @@ _SET_WAITS = "SET SESSION innodb_lock_wait_timeout = %s, lock_wait_timeout = %s"
 
 
 class Mysql(Dialect):
+    name = "mysql"
     compiler = MySQLDialect(paramstyle="format")
     sql = Statements(
         compiler, sa.insert(PARTITIONS).prefix_with("IGNORE"), sa.insert(IDS).prefix_with("IGNORE"), sa.text(_PRUNE)
@@ -51,7 +52,7 @@ class Mysql(Dialect):
         # A handler's ping could reconnect, and its next write would be outside the transaction.
         if is_guarded and hasattr(self.connection, "connect"):
             self._override("connect", self._refuse_to_reconnect)
-        elif is_guarded:  # mysqlclient reconnects in C.
+        elif is_guarded and self.driver is self.connection:  # mysqlclient reconnects in C.
             ping = self.connection.ping
             self._override("ping", lambda *_: ping(False))
 
@@ -108,13 +109,16 @@ class Mysql(Dialect):
 
     def _refuse_to_reconnect(self, *_: object, **__: object) -> None:
         text = "The connection was lost, and the store's transaction with it. The next attempt gets a new one."
-        raise self.connection.OperationalError(_SERVER_GONE, text)
+        raise self.driver.OperationalError(_SERVER_GONE, text)
 
     def _columns(self, table: sa.Table) -> dict[str, int]:
         return dict(self._rows(_COLUMNS, [MYSQL_KEY_BYTES, table.name]))
 
-    def _execute(self, sql: str, arguments: Sequence[Any] = ()) -> Any:
-        return super()._execute(sql, [_fitted(each) for each in arguments])
+    def read(self, statement: Statement, values: Mapping[str, Any]) -> Sequence[Any]:
+        return super().read(statement, {name: _fitted(each) for name, each in values.items()})
+
+    def change(self, statement: Statement, values: Mapping[str, Any]) -> int:
+        return super().change(statement, {name: _fitted(each) for name, each in values.items()})
 
 
 def _fitted(value: object) -> object:

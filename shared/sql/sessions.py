@@ -24,17 +24,17 @@ class SessionDatabase(Database):
         if not isinstance(engine := self._new_session.kw.get("bind"), Engine):
             raise TypeError("A store's sessionmaker must be bound to an Engine, as in sessionmaker(engine).")
         with borrowed(engine, for_handler=for_handler) as transaction:
-            self._local.dialect = transaction.db
+            self._current.set(transaction.db)
             if for_handler:
                 with self._new_session(bind=transaction.connection, join_transaction_mode="control_fully") as session:
-                    yield from _in_session(session, transaction)
+                    yield from in_session(session, transaction, session)
             else:
                 yield transaction.connection
                 transaction.allow_commit()
                 transaction.connection.commit()
 
 
-def _in_session(session: Session, transaction: Transaction) -> Iterator[Session]:
+def in_session(session: Session, transaction: Transaction, for_handler: object) -> Iterator[object]:
     """The Session makes the commit, so that its before_commit and after_commit events mean what they say."""
 
     def refuse_others(_session: Session, _transaction: object, connection: Connection) -> None:
@@ -45,7 +45,7 @@ def _in_session(session: Session, transaction: Transaction) -> Iterator[Session]
     session.connection(bind_arguments={"bind": transaction.connection})
     vars(session)["commit"] = session.flush  # Code that is shared with a web app ends its work with commit().
     try:
-        yield session
+        yield for_handler
     finally:
         del vars(session)["commit"]
     if not session.is_active:

@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from kafkasup.shared.api.record import Record
 from kafkasup.shared.api.store import Assignment, Fenced, Store
 from kafkasup.shared.logs import logger
-from kafkasup.shared.sql.database import database_of
+from kafkasup.shared.sql.database import Database, database_of
 from kafkasup.shared.topic_ids import best_known, is_same_topic
 
 if TYPE_CHECKING:
     from sqlalchemy import Engine
+    from sqlalchemy.ext.asyncio import AsyncEngine
 
     from kafkasup.shared.sql.dialect import Dialect
     from kafkasup.shared.sql.statements import Statement
 
-Connect: TypeAlias = "Callable[[], Any] | Engine | str"
+Connect: TypeAlias = "Callable[[], Any] | Engine | AsyncEngine | str"
 """A sessionmaker is one of the callables."""
 
 _FORMAT = 1
@@ -29,13 +30,11 @@ class _Table(Store):
     """Keeps each partition's owner."""
 
     def __init__(self, connect: Connect) -> None:
-        self._database = database_of(connect)
+        self._database: Database = database_of(connect)
         self._has_tables = False
 
     def claim(self, assignment: Assignment) -> int | None:
-        self._create_tables()
-        key = _key(assignment)
-        with self._own_transaction() as db:
+        def take_over(db: "Dialect") -> int | None:
             db.change(db.sql.add_partition, key | {"version": _FORMAT})
             # The lock waits for the last owner's open transaction, so the offset that we read is final.
             ((_, offset, version, topic_id),) = db.read(db.sql.lock_partition, key)
@@ -44,7 +43,12 @@ class _Table(Store):
             start: int | None = offset if self.keeps_offsets and is_same_topic(topic_id, assignment.topic_id) else None
             owner = {"new_topic_id": best_known(topic_id, assignment.topic_id), "new_token": assignment.token}
             db.change(db.sql.set_owner, key | owner | {"offset": start})
-        return start
+            return start
+
+        key = _key(assignment)
+        self._database.in_own_transaction(self._create_tables)
+        self._has_tables = True
+        return self._database.in_own_transaction(take_over)
 
     def transaction(self) -> AbstractContextManager[Any]:
         return self._database.transaction(for_handler=True)
@@ -52,27 +56,19 @@ class _Table(Store):
     def close(self) -> None:
         self._database.close()
 
-    @contextmanager
-    def _own_transaction(self) -> Iterator["Dialect"]:
-        """No handler runs in it, and it does not wait long for a lock."""
-        with self._database.transaction(for_handler=False), (db := self._database.current).impatient():
-            yield db
-
-    def _create_tables(self) -> None:
+    def _create_tables(self, db: "Dialect") -> None:
         """In a transaction of its own, because MySQL commits when it makes a table."""
         from kafkasup.shared.sql.statements import IDS, PARTITIONS
 
-        with self._own_transaction() as db:
-            db.create(PARTITIONS)
-            if not self.keeps_offsets:
-                db.create(IDS)
-            if not self._has_tables and (names := db.without_transactions()):
-                # To fail an attempt that has written to one would be too late, and its retry would write again.
-                raise RuntimeError(
-                    "These tables have no transactions, so a handler's writes to them could happen twice: "
-                    f"{', '.join(names)}. Run ALTER TABLE ... ENGINE = InnoDB, or use a login that can only read them."
-                )
-        self._has_tables = True
+        db.create(PARTITIONS)
+        if not self.keeps_offsets:
+            db.create(IDS)
+        if not self._has_tables and (names := db.without_transactions()):
+            # To fail an attempt that has written to one would be too late, and its retry would write again.
+            raise RuntimeError(
+                "These tables have no transactions, so a handler's writes to them could happen twice: "
+                f"{', '.join(names)}. Run ALTER TABLE ... ENGINE = InnoDB, or use a login that can only read them."
+            )
 
 
 class OffsetTable(_Table):
@@ -83,15 +79,18 @@ class OffsetTable(_Table):
     - a function that opens a connection of sqlite3, psycopg 3, PyMySQL or mysqlclient: that connection
     - a SQLAlchemy Engine: a Connection
     - a sessionmaker: a Session
+    - for an async handler, their async kinds, or a function that opens a connection of asyncpg or async psycopg
     - the alias of a Django database, such as "default": Django's connection, which its models use
     """
 
     keeps_offsets = True
 
     def move(self, assignment: Assignment, offset: int) -> None:
-        with self._own_transaction() as db:
+        def set_offset(db: "Dialect") -> None:
             _hold(db, db.sql.lock_partition, assignment)
             db.change(db.sql.set_offset, _key(assignment) | {"offset": offset})
+
+        self._database.in_own_transaction(set_offset)
 
     def mark(self, connection: Any, assignment: Assignment, records: Sequence[Record]) -> Sequence[Record]:
         if assignment.token is None:
@@ -127,7 +126,8 @@ class IdTable(_Table):
     @contextmanager
     def transaction(self) -> Iterator[Any]:
         if not self._has_tables:  # A replay of dead letters claims nothing.
-            self._create_tables()
+            self._database.in_own_transaction(self._create_tables)
+            self._has_tables = True
         with super().transaction() as connection:
             yield connection
         if time.monotonic() >= self._prune_at:
@@ -155,9 +155,9 @@ class IdTable(_Table):
         """A bounded number of rows. If that was not all, the next transaction is followed by more."""
         self._prune_at = time.monotonic() + min(_PRUNE_EVERY_S, self._keep_s)
         try:
-            with self._own_transaction() as db:
-                if db.change(db.sql.prune, {"now": int(time.time()), "rows": _PRUNE_ROWS}) == _PRUNE_ROWS:
-                    self._prune_at = 0.0
+            values = {"now": int(time.time()), "rows": _PRUNE_ROWS}
+            if self._database.in_own_transaction(lambda db: db.change(db.sql.prune, values)) == _PRUNE_ROWS:
+                self._prune_at = 0.0
         except Exception as error:
             logger.warning("Expired ids could not be pruned from kafkasup_ids: {!r}", error)
 

@@ -1,6 +1,7 @@
-"""Effects that happen exactly once: pass one of these as a handler's `store`."""
+"""Effects that happen exactly once: a handler's `store`, and an outbox for web apps."""
 
 from kafkasup.shared.api.store import Assignment, Fenced, Store
+from kafkasup.shared.sql.outbox import Outbox
 from kafkasup.shared.sql.tables import IdTable, OffsetTable
 
-__all__ = ["Assignment", "Fenced", "IdTable", "OffsetTable", "Store"]
+__all__ = ["Assignment", "Fenced", "IdTable", "OffsetTable", "Outbox", "Store"]

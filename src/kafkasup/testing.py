@@ -1,17 +1,30 @@
 """Test an app with no broker. Once this is imported, formats use a registry in memory in place of the real one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 
 from kafkasup.shared.api.app import App
+from kafkasup.shared.api.capture import TAKERS
 from kafkasup.shared.api.codec import Codec
 from kafkasup.shared.api.record import Record
-from kafkasup.worker.offline.outcome import Outcome
+from kafkasup.worker.offline.outcome import Outcome, record_of
 from kafkasup.worker.offline.run import run_offline
 
-__all__ = ["Outcome", "run"]
+__all__ = ["Outcome", "capture", "run"]
 
 Codec._is_under_test = True
+
+
+@contextmanager
+def capture() -> Iterator[list[Record]]:
+    """Inside it, what any Producer, AsyncProducer or Outbox sends goes to the list that it gives, and nowhere else."""
+    sent: list[Record] = []
+    TAKERS.append(take := lambda outputs: sent.extend(map(record_of, outputs)))
+    try:
+        yield sent
+    finally:
+        TAKERS.remove(take)
 
 
 def run(app: App, records: Iterable[Record | timedelta], *, attempts: int = 3, tracing: bool = False) -> Outcome:

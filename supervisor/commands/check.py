@@ -12,6 +12,7 @@ from kafkasup.shared.api.codec import Codec, RegistryError
 from kafkasup.shared.api.functions import UserFunction
 from kafkasup.shared.config.client_check import check_with_client
 from kafkasup.shared.config.kinds import format_ranges
+from kafkasup.shared.config.producer_settings import for_outputs
 from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.errors import EXIT_MISCONFIGURED, Misconfigured, Trouble
 from kafkasup.shared.logs import printable, set_up_logging
@@ -27,7 +28,7 @@ from kafkasup.supervisor.commands.advice import (
     most_workers,
 )
 from kafkasup.supervisor.commands.group import Group
-from kafkasup.supervisor.commands.reach import reach
+from kafkasup.supervisor.commands.reach import reach, reach_cluster
 from kafkasup.supervisor.commands.state_access import check_states
 from kafkasup.supervisor.plan import placement_warning, plan_cpus, plan_sets, usable_cpus
 from kafkasup.worker.app.errors import apps_trace
@@ -87,10 +88,16 @@ def _findings(settings: Settings) -> Iterator[Finding]:
                 level, subject = ("error", "start") if shortage.is_certain else ("warning", "files")
                 yield Finding(level, subject, shortage.text)
             ends = {each.settings_under(own).on_failure for each in handlers}
-            yield from check_access(own, cluster, has_dead_letters="dead-letter" in ends)
+            if handlers:
+                yield from check_access(own, cluster, has_dead_letters="dead-letter" in ends)
             yield from check_states(program, cluster)
+            if (other := for_outputs(own)) is not own:
+                reach_cluster(other)
+                yield Finding(
+                    "ok", "outputs", f"Connected to {','.join(other.brokers)}, where outputs go at least once."
+                )
             with closing(Group(own, cluster)) as group:
-                group.committed(group.partitions()[:1])
+                group.committed(group.partitions()[:1]) if handlers else None
             listed = ", ".join(f"{name} ({count})" for name, count in counts.items())
             yield Finding("ok", "broker", f"Connected to {','.join(own.brokers)} and read group {own.group}'s offsets.")
             yield Finding("ok", "topics", f"With their partitions: {listed}.")

@@ -1,9 +1,10 @@
 """Runs the app's handlers on dead letters, one at a time and outside the live order."""
 
 import tempfile
+import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -28,9 +29,11 @@ from kafkasup.worker.app.loader import Program
 from kafkasup.worker.kafka.cluster import Cluster
 from kafkasup.worker.kafka.destinations import Destinations
 from kafkasup.worker.kafka.member import MemberBroken
+from kafkasup.worker.kafka.outlet import Outlet, outlet_of
 from kafkasup.worker.kafka.transactor import Transactor
 from kafkasup.worker.kafka.writer import Writer, deliver
 from kafkasup.worker.problems import Problems
+from kafkasup.worker.relay.service import outbox_name_of, relays_of
 from kafkasup.worker.run.hooks import all_hooks, new_runner
 from kafkasup.worker.run.pipeline import bind_handlers
 from kafkasup.worker.sink.letter import own_headers
@@ -52,8 +55,9 @@ def replay(
 ) -> Iterator[Outcome]:
     """The app's hooks run before and after."""
     context, destinations = Context(), Destinations(settings, cluster.describe_destinations, Clock())
-    writer, transactor, pace = Writer(outputs_config(settings), cluster.producer, destinations), None, Pace(settings)
-    context._destinations, context._deliver = destinations, partial(deliver, writer.write)
+    outlet, transactor, pace = outlet_of(settings, cluster, destinations, Clock()), None, Pace(settings)
+    writer = Writer(outputs_config(outlet.settings), outlet.cluster.producer, outlet.destinations)
+    context._destinations, context._deliver = outlet.destinations, partial(deliver, writer.write)
     marks.on_start = pace.started
     with flushed(), closing(writer), closing(new_runner()) as runner, ExitStack() as stack:
         if settings.exactly_once:
@@ -66,6 +70,7 @@ def replay(
         _load_tables(program, cluster, stack)
         stack.enter_context(all_hooks(program, context, runner))
         instrument(program, settings)
+        stack.enter_context(_relayed(program, outlet, context))
         calls = bind_handlers(program, context, runner)
         for each in letters:
             # First, so that a replay which dies in this record neither repeats it unasked nor dies there again.
@@ -99,6 +104,26 @@ def replay(
             if failure is not None or transactor is None or not outputs:
                 marks.write(each, REPLAYED if failure is None else FAILED)
             yield Outcome(each, True, failure)
+
+
+@contextmanager
+def _relayed(program: Program, outlet: Outlet, context: Context) -> Iterator[None]:
+    """What stores save is published by the group's running relay, or else here."""
+    relays = relays_of(program, outlet, None, Problems(), lambda *_: None)
+
+    def wake(_: object) -> None:
+        for relay in relays:
+            relay.wake()
+
+    context._outbox, context._on_saved = outbox_name_of(outlet.settings) * bool(relays), wake
+    for relay in relays:
+        threading.Thread(target=relay.serve, name="relay", daemon=True).start()
+    try:
+        yield
+    finally:
+        for relay in relays:
+            relay.end(time.monotonic() + _PATIENCE_S)
+            relay.wait(_PATIENCE_S)
 
 
 def has_state(program: Program, letter: DeadLetter) -> bool:

@@ -25,7 +25,7 @@ from kafkasup.shared.ipc.timings import BOUNDS_S
 from kafkasup.supervisor.holders import owned_partitions
 from kafkasup.supervisor.overview import SILENT_AFTER_S, Overview, read_overview
 from kafkasup.supervisor.policy.restarts import RESTART_CAUSES
-from kafkasup.supervisor.states import behind_s, states_of
+from kafkasup.supervisor.states import age_s, behind_s, states_of
 
 _LAG_STALE_AFTER_S = 15
 _OUTCOMES = ("handled", "dropped", "dead_lettered", "skipped")
@@ -144,6 +144,11 @@ def _of_states(views: StateViews, make: "_Families") -> Iterator[Metric]:
     yield make.gauge("state_restore_lag_records", "Offsets that a restore has yet to read.", left, *labels)
     lags = {(each.topic,): each.lag for each in views.tables if each.lag is not None}
     yield make.gauge("table_lag_records", "Offsets that this host's copy of a table lacks.", lags, "topic")
+    # Two stores' databases have outboxes of one name.
+    ages = {(each.name,): age_s(each) for each in sorted(views.outboxes, key=age_s)}
+    yield make.gauge("outbox_oldest_row_seconds", "On the host that publishes it. 0 if it is empty.", ages, "outbox")
+    held = {(each.name,): each.held for each in sorted(views.outboxes, key=lambda each: each.held)}
+    yield make.gauge("outbox_held_rows", "Rows that cannot be sent, and those behind them.", held, "outbox")
 
 
 class _Families:

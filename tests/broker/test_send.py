@@ -214,48 +214,6 @@ def test_a_stop_in_an_outage_ends_on_time_and_commits_nothing_unwritten(scene, i
     pipeline.assert_promises(repeats=200)
 
 
-STORE_APP = """
-    import sqlite3, sending_app
-    from kafkasup.stores import IdTable
-
-    app = App()
-
-    store = IdTable(lambda: sqlite3.connect("ids.db", timeout=20), id=lambda each: f"{each.partition}-{each.offset}")
-
-    @app.handler(store=store)
-    def handle(record, context):
-        sending_app.attempt([record], context, threading.get_ident())
-"""
-
-
-@pytest.mark.long
-@pytest.mark.own_broker
-def test_a_store_passes_over_no_record_whose_outputs_are_unwritten(scene):
-    pipeline = Pipeline(scene, is_exact=False)
-    scene.write_app(STORE_APP)
-    scene.produce(keyed(150, 20, wait="go"))
-    supervisor = pipeline.start("--threads", 1, "--handler-timeout", 8, "--attempts", 1, app="app:app")
-    wait_until(scene.history.runs, "records start")
-    with scene.kafka.broker.frozen():
-        scene.open_gate("go")
-        wait_until(lambda: len(scene.history.runs()) > 1, "an attempt is given up for now")
-        os.kill(supervisor.pids()[0], signal.SIGKILL)
-    pipeline.assert_promises(repeats=8)
-
-
-def test_a_handler_that_has_a_store_and_sends_is_refused_with_exactly_once(scene):
-    pipeline = Pipeline(scene, is_exact=True)
-    scene.write_app(STORE_APP)
-    scene.produce(keyed(10, 10))
-    supervisor = pipeline.start("--threads", 1, app="app:app")
-    supervisor.wait_until_it_says("has a store cannot send while exactly_once is on")
-    supervisor.stop()
-    assert pipeline.outputs("read_uncommitted") == []
-    pipeline.is_exact = False
-    pipeline.start("--threads", 1, app="app:app")
-    pipeline.assert_promises()
-
-
 def test_a_replayed_dead_letter_sends_its_outputs(scene):
     pipeline = Pipeline(scene, is_exact=False, max_message_bytes=3000)
     (cured,) = scene.produce(keyed(1, 1, poison="invalid"))

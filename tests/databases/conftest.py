@@ -3,6 +3,7 @@ from contextlib import closing
 import pytest
 
 from kafkasup.shared.logs import logger
+from tests.support.async_forms import ASYNC_FORMS
 from tests.support.databases import Database
 from tests.support.store_forms import FORMS, each
 
@@ -10,7 +11,7 @@ from tests.support.store_forms import FORMS, each
 @pytest.fixture
 def form(request):
     kind, name = request.param.split()
-    with closing(FORMS[name](Database.new(kind, request))) as made:
+    with closing((FORMS | ASYNC_FORMS)[name](Database.new(kind, request))) as made:
         yield made
 
 

@@ -11,6 +11,7 @@ from kafkasup import Record
 from kafkasup.stores import OffsetTable
 from kafkasup.worker.core.failure import Fault
 from tests.databases.test_transactions import cut_connections
+from tests.support.async_forms import each_async
 from tests.support.faults import fault_of
 from tests.support.store_forms import OWNER, DjangoEntry, DjangoForm, EngineForm, SessionForm, attempts_of, each, on
 
@@ -49,7 +50,7 @@ def test_nothing_is_written_after_a_commit_or_rollback_as_text_through_psycopg2(
     assert_written_once(form, ending)
 
 
-@on(*each(["postgres"]))
+@on(*each(["postgres"]), *each_async(["postgres"]))
 @pytest.mark.parametrize("ending", ["COMMIT", "ROLLBACK"])
 def test_a_handler_cannot_commit_a_second_transaction(form, ending):
     assert_written_once(form, ending)

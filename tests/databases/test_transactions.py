@@ -11,18 +11,20 @@ from kafkasup.stores import OffsetTable
 from kafkasup.testing import run
 from kafkasup.worker.app.fault import whose_fault
 from kafkasup.worker.core.failure import Fault
+from tests.support.async_forms import AsyncEngineForm, each_async
 from tests.support.store_forms import OWNER, DjangoForm, EngineForm, attempts_of, each, mark, on
 
 SERVERS = "postgres", "mariadb"
 MISTAKES = {
-    "commit()": lambda form, db: db.commit(),
-    "rollback()": lambda form, db: db.rollback(),
-    "close()": lambda form, db: db.close(),
+    "commit()": lambda form, db: form.done(db.commit()),
+    "rollback()": lambda form, db: form.done(db.rollback()),
+    "close()": lambda form, db: form.done(db.close()),
     "COMMIT": lambda form, db: form.execute(db, "COMMIT"),
     "ROLLBACK": lambda form, db: form.execute(db, "ROLLBACK"),
 }
 
 
+@on(*each(), *each_async())
 def test_writes_happen_once_and_a_failed_attempt_leaves_none(form):
     def handle(db, record):
         form.write(db, 10 * record.offset + record.attempt)
@@ -34,12 +36,13 @@ def test_writes_happen_once_and_a_failed_attempt_leaves_none(form):
     assert form.entries() == [1, 12, 102]
 
 
+@on(*each(), *each_async())
 @pytest.mark.parametrize(
     ("then", "is_autocommit"), [("raises", False), ("returns", False), ("writes on", False), ("writes on", True)]
 )
 def test_a_handler_that_commits_rolls_back_or_closes_is_applied_whole_or_not_at_all(form, then, is_autocommit):
     """It swallows any refusal. The first attempt writes 1 and perhaps 2, and a second writes 3."""
-    if is_autocommit and isinstance(form, EngineForm):
+    if is_autocommit and isinstance(form, EngineForm | AsyncEngineForm):
         form.set_up(isolation_level="AUTOCOMMIT")
     elif is_autocommit and not isinstance(form, DjangoForm):
         form.set_up(**{"isolation_level": None} if form.database.kind == "sqlite" else {"autocommit": True})
@@ -62,7 +65,7 @@ def test_a_handler_that_commits_rolls_back_or_closes_is_applied_whole_or_not_at_
         form.database.sql("DELETE FROM entries")
 
 
-@on(*each(["postgres"]))
+@on(*each(["postgres"]), *each_async(["postgres"]))
 def test_an_error_that_aborted_the_transaction_fails_the_attempt_though_it_was_swallowed(form):
     def handle(db, record):
         form.write(db, 1)
@@ -74,7 +77,7 @@ def test_an_error_that_aborted_the_transaction_fails_the_attempt_though_it_was_s
     assert form.entries() == []
 
 
-@on(*each(["postgres"]))
+@on(*each(["postgres"]), *each_async(["postgres"]))
 def test_a_constraint_that_fails_at_the_commit_fails_the_attempt(form):
     form.database.sql("CREATE TABLE late (n INTEGER UNIQUE DEFERRABLE INITIALLY DEFERRED)")
 
@@ -86,6 +89,7 @@ def test_a_constraint_that_fails_at_the_commit_fails_the_attempt(form):
     assert form.entries() == [2]
 
 
+@on(*each(), *each_async())
 def test_a_savepoint_lets_a_handler_go_on_after_an_error(form):
     def handle(db, record):
         form.write(db, 1)

@@ -55,6 +55,10 @@ class Form:
         (cursor := db.cursor()).execute(sql)
         return list(cursor.fetchall()) if cursor.description else None
 
+    def done(self, result):
+        """Of a call on `db`, which an async form has to wait for."""
+        return result
+
     def entries(self):
         return [n for (n,) in self.database.sql("SELECT n FROM entries ORDER BY n")]
 

@@ -55,7 +55,7 @@ def load_program(settings: Settings) -> Program:
     Codec._registry, Codec._first_made = settings.registry, None
     program = program_of(import_app(settings), settings)
     timeouts = [handler.own_settings.get("handler_timeout", settings.handler_timeout) for handler in program.handlers]
-    Codec._longest_wait_s = min(each or math.inf for each in timeouts) / 2
+    Codec._longest_wait_s = min((each or math.inf for each in timeouts), default=math.inf) / 2
     decoders = [each for handler in program.handlers for each in handler.decoders]
     decoders += filter(None, (table._decoder for table in program.app._tables))
     for codec in (Codec._first_made, *(each.codec for each in decoders)):
@@ -65,7 +65,7 @@ def load_program(settings: Settings) -> Program:
 
 
 def program_of(app: App, settings: Settings) -> Program:
-    if not app._handlers:
+    if not (app._handlers or app._outboxes):
         raise Misconfigured(f'app {settings.app} has no handler. Add one with @app.handler("topic").')
     routes = Routes(app._handlers, settings, app._on_due)
     return Program(app, routes.handlers, routes)

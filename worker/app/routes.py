@@ -51,7 +51,7 @@ class Routes(Subscription):
         """Raises Misconfigured."""
         handlers, inner, layouts = lay_out(handlers, dict(on_due), settings)
         super().__init__((), settings, states := [each.state for each in layouts])
-        self._settings = settings
+        self._settings, self.sends_elsewhere = settings, "bootstrap.servers" in settings.producer
         self.layouts = {each.topic: each for each in layouts}
         """By the topic whose partitions have the state's keys."""
         has_rest = any(each.header for each in handlers) or any(each.inputs for each in layouts)

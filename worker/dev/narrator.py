@@ -78,13 +78,14 @@ class Narrator:
         if handler.role == "forwarder":
             return partial(self._forward_quietly, call, handler)
         delivered: list[Output] = []
-        if handler.store is not None and (deliver := context._deliver) is not None:
+        if handler.store is not None:
+            on_saved = context._on_saved
 
-            def deliver_and_note(outputs: list[Output]) -> None:
-                deliver(outputs)
+            def note_saved(outputs: list[Output]) -> None:
+                on_saved(outputs)
                 delivered.extend(outputs)
 
-            context._deliver = deliver_and_note
+            context._on_saved = note_saved
 
         def show_success(result: Any, began: float) -> None:
             if result is DROP:

@@ -19,7 +19,7 @@ class RolledBack(Store):
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self.keeps_offsets = store.keeps_offsets
+        self.keeps_offsets, self._database = store.keeps_offsets, store._database
 
     def claim(self, assignment: Assignment) -> None:
         pass

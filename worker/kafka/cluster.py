@@ -74,6 +74,11 @@ class Cluster:
         return self._admin.client
 
     @property
+    def replicas(self) -> int:
+        """For a topic that serves no other."""
+        return min(len(self._admin.brokers), 3) or 1
+
+    @property
     def _gap_s(self) -> float:
         partitions = sum(topic.partitions for topic in self.existing().values())
         return min(max(partitions * _FOR_EACH_PARTITION_S, _WATCH_EVERY_S), _LONGEST_GAP_S)
@@ -89,6 +94,8 @@ class Cluster:
         return Producer(config | self._admin.login | self._admin.bootstrap | {"logger": quiet_logger("kafka.producer")})
 
     def describe_destinations(self, topics: list[str]) -> dict[str, Destination]:
+        if self._cluster_id is None and not self._subscription.terms and not self.is_embedded:  # Nothing else asks.
+            self._describe(topics[:1])
         if self._cluster_id is None:  # See `_describe`.
             return {}
         may_create = self._settings.producer.get("allow.auto.create.topics", "").lower() == "true"
@@ -196,7 +203,7 @@ class Cluster:
 
     def look(self) -> None:
         """Brings the problems up to date. Raises Misconfigured if the first login is refused."""
-        wanted = self._match() if self._subscription.patterns else self.wanted
+        wanted = self._match() if self._subscription.patterns or not self.wanted else self.wanted
         found = self.describe(wanted or ())
         self.admin.poll(0)
         errors = {topic: error for topic, error in found.items() if isinstance(error, KafkaError)}
@@ -210,7 +217,7 @@ class Cluster:
         if wanted is None or any(map(is_silence, errors.values())):
             self._report_silence()
             return
-        self.in_trouble = bool(errors) or not wanted
+        self.in_trouble = bool(errors) or (not wanted and bool(self._subscription.terms))
         self.wanted = wanted
         self.has_answered, self._login_error = True, ""
         if self._problems.clear("brokers"):

@@ -8,7 +8,7 @@ from confluent_kafka import KafkaError, TopicCollection
 from confluent_kafka.admin import AclOperation, ConfigResource  # type: ignore[attr-defined]
 from msgspec.structs import asdict, replace
 
-from kafkasup.shared.api.outputs import Cause, Destination, Output, send_error
+from kafkasup.shared.api.outputs import NO_TOPIC_NAME, Cause, Destination, Output, send_error
 from kafkasup.shared.clock import Clock, ring
 from kafkasup.shared.config.producer_settings import outputs_config
 from kafkasup.shared.config.settings import Settings
@@ -43,9 +43,7 @@ class Destinations(dict[str, Destination]):
 
     def __missing__(self, topic: str) -> Destination:
         if not is_name(topic):
-            # Not quoted: with the arguments swapped it is a payload.
-            text = "The first argument of send is no topic name. Those have letters, digits, '.', '_' and '-'."
-            raise send_error(text, Cause.APP)
+            raise send_error(NO_TOPIC_NAME, Cause.APP)
         if not self._is_watched:
             self._look([topic])
         else:

@@ -46,6 +46,10 @@ def create_for_marks(cluster: Cluster, name: str, source: str) -> Creation:
     return _create(cluster, name, source, 1, [_COMPACTED, _FOR_EVER], dry_run=False)
 
 
+def create_for_relays(cluster: Cluster, name: str) -> Creation:
+    return _create(cluster, name, None, 1, [_OF_A_CHANGELOG, _COMPACTED, _FOR_EVER], dry_run=False, may_expire=False)
+
+
 def create_changelog(cluster: Cluster, name: str, source: str, *, dry_run: bool = False) -> Creation:
     """State that expired would be lost, so nothing less than compaction will do."""
     partitions, lasting = cluster.topics[source].partitions, [_OF_A_CHANGELOG, _COMPACTED]
@@ -74,7 +78,7 @@ def retention_of(settings: Mapping[str, str], unit: str) -> float:
 def _create(
     cluster: Cluster,
     name: str,
-    source: str,
+    source: str | None,
     partitions: int,
     lasting: list[dict[str, str]],
     *,
@@ -85,7 +89,8 @@ def _create(
     """It gets the first of the `lasting` settings that the cluster allows."""
     if cluster.is_embedded or cluster.is_dry_run:
         return Creation()
-    of_source, replicas, admin = _entries_of(cluster, source), cluster.topics[source].replicas, cluster.admin
+    of_source, admin = _entries_of(cluster, source) if source else {}, cluster.admin
+    replicas = cluster.topics[source].replicas if source else cluster.replicas
     config = {"cleanup.policy": "delete"}
     # Only what the source has of its own. The broker's default reaches the new topic by itself.
     entry = of_source.get("min.insync.replicas")

@@ -66,7 +66,7 @@ def run_offline(app: App, given: list[Record | timedelta], attempts: int, *, tra
         )
         notes, caller = Notes(program.routes, parts.core), parts.caller(0, runner)
         parts.core.listen(notes.on_event)
-        caller.context._deliver, caller.context._count_partitions = notes.deliver, lambda _: 1
+        caller.context._deliver, caller.context._count_partitions = None, lambda _: 1
         with all_hooks(program, caller.context, runner), _tables_in_memory(app) as rows:
             instrument(program, settings, is_test=True)
             caller.rebind(bind_handlers(replace(program, onlooker=notes.around), caller.context, runner))

@@ -70,8 +70,9 @@ class Reporter:
         if is_last or now > self._measured_at + _MEASURE_EVERY_S:
             self._measure(now)
         assignments = self.roster.assignments()
-        report.has_joined |= bool(assignments) and self.roster.can_commit
-        report.state = self._state(is_member=bool(assignments))
+        only_relays = self.orders.has_slot and self.cluster.has_answered and not self.counts.names
+        report.has_joined |= (bool(assignments) and self.roster.can_commit) or only_relays
+        report.state = self._state(is_member=bool(assignments) or only_relays)
         report.is_cut_off = self.cluster.in_trouble
         if assignments != self._assignments:
             self._assignments, report.partitions = assignments, defaultdict(list)

@@ -4,6 +4,7 @@ from kafkasup.shared.ipc.states import ShardView, StateViews, TableView
 from kafkasup.worker.app.loader import Program
 from kafkasup.worker.core.origin import label
 from kafkasup.worker.core.partition import ACTIVE, Partition
+from kafkasup.worker.relay.service import RelayService
 from kafkasup.worker.state.restorer import Request, Restorer
 from kafkasup.worker.state.shard import Shard
 from kafkasup.worker.state.tables import Tables
@@ -11,7 +12,15 @@ from kafkasup.worker.state.timekeeper import Timekeeper
 
 
 class StateViewer:
-    def __init__(self, program: Program, restorer: Restorer, timekeeper: Timekeeper, tables: Tables | None) -> None:
+    def __init__(
+        self,
+        program: Program,
+        restorer: Restorer,
+        timekeeper: Timekeeper,
+        tables: Tables | None,
+        relays: list[RelayService],
+    ) -> None:
+        self._relays = relays
         self.forwarders = [route for route, each in enumerate(program.handlers) if each.role == "forwarder"]
         self._restorer, self._timekeeper = restorer, timekeeper
         self._tables = [] if tables is None else list(tables.followed.values())
@@ -20,7 +29,11 @@ class StateViewer:
         """Call with the core's lock."""
         shards = [self._of_partition(each) for each in partitions if each.origin.shard is not None]
         tables = [TableView(each.name, each.is_loaded, each.lag) for each in self._tables]
-        return StateViews([*shards, *map(_of_request, self._restorer.requests)], tables)
+        return StateViews(
+            [*shards, *map(_of_request, self._restorer.requests)],
+            tables,
+            [*filter(None, (each.view() for each in self._relays))],
+        )
 
     def _of_partition(self, partition: Partition) -> ShardView:
         shard: Shard = partition.origin.shard

@@ -60,16 +60,21 @@ def _of_record(call: Step, decoder: Decoder, runner: asyncio.Runner | None) -> S
 def _awaiting(call: Step, decoders: list[Decoder], is_batch: bool) -> Step:
     async def decode_and_call(given: Any) -> Any:
         for record in given if is_batch else (given,):
-            for decoder in decoders:
-                try:
-                    if type(data := _begun(decoder, record)) is CoroutineType:
-                        data = await data
-                except Exception as error:
-                    raise _failure(error, decoder)  # noqa: B904
-                force_setattr(record, "_key_data" if decoder.is_key else "_data", data)
+            await decoded_in_loop(record, decoders)
         return await call(given)
 
     return decode_and_call
+
+
+async def decoded_in_loop(record: Any, decoders: list[Decoder]) -> Any:
+    for decoder in decoders:
+        try:
+            if type(data := _begun(decoder, record)) is CoroutineType:
+                data = await data
+        except Exception as error:
+            raise _failure(error, decoder)  # noqa: B904
+        force_setattr(record, "_key_data" if decoder.is_key else "_data", data)
+    return record
 
 
 def _begun(decoder: Decoder, record: Any) -> Any:

@@ -39,21 +39,23 @@ def bind_handlers(
         if steps:
             call = steps.inner(call)
         if handler.store is not None:
-            call = in_transaction(call, handler.store, context, is_batch=is_batch)
+            call = in_transaction(call, handler, context)
         if handler.decoders:
             call = decoding(call, handler, runner)
         middleware = [] if handler.role == "forwarder" else program.app._middleware
         if chain := [*(make(handler) for make in program.outermost), *middleware]:
             call = within(call, chain, handler, context, runner)
         if chain or steps or handler.function.wants_context:
-            destinations = destinations_of(route, program.routes, context._destinations)
+            destinations = context._destinations
+            if not program.routes.sends_elsewhere:
+                destinations = destinations_of(route, program.routes, destinations)
             call = with_own_context(call, context, destinations, is_async=handler.function.is_async)
         if handler.function.is_async and runner is not None:
             call = _blocking(call, runner)
         if interceptors:
             call = _intercepting_batch(call, interceptors) if is_batch else _intercepting(call, interceptors, on_drop)
         if interceptors and handler.store is not None:
-            call = passing_over_dropped(call, handler.store, context, is_batch=is_batch)
+            call = passing_over_dropped(call, handler, context, is_in_loop=handler.function.is_async and runner is None)
         if program.onlooker:
             call = program.onlooker(call, handler, context)
         calls.append(steps.outer(call) if steps else call)

@@ -11,6 +11,8 @@ from kafkasup.worker.run.pool_size import MOST_THREADS
 
 _TASKS = 100
 """The usual size of an HTTP client's connection pool."""
+_TASKS_WITH_A_STORE = 10
+"""Each takes a connection to the database."""
 
 
 class PoolPlan(NamedTuple):
@@ -38,7 +40,11 @@ def plan_pools(program: Program, settings: Settings) -> list[PoolPlan]:
     for route, handler in own.items():
         first = pools[-1].seats.stop if pools else 0
         pools.append(
-            PoolPlan([route], range(first, first + (handler.concurrency or _TASKS)), handler.function.is_async)
+            PoolPlan(
+                [route],
+                range(first, first + (handler.concurrency or (_TASKS_WITH_A_STORE if handler.store else _TASKS))),
+                handler.function.is_async,
+            )
         )
     return pools
 

@@ -10,12 +10,11 @@ import threading
 from collections import deque
 from dataclasses import dataclass
 
-from kafkasup.shared.api.outputs import Output, SendError
+from kafkasup.shared.api.outputs import Cause, Output, SendError, send_error
 from kafkasup.shared.backoff import backoff
 from kafkasup.shared.clock import Clock, ring
 from kafkasup.shared.config.client_settings import handler_timeout_s
 from kafkasup.shared.config.settings import Settings
-from kafkasup.shared.errors import Misconfigured
 from kafkasup.worker.app.errors import Postponed
 from kafkasup.worker.app.forks import end_if_forked
 from kafkasup.worker.core.events import OutputsWait
@@ -31,9 +30,9 @@ from kafkasup.worker.sink.outcomes import Outcomes, is_current, outputs_of, spli
 _PATIENCE_S, _SLOW_BYTES_PER_S = 10, 100_000
 """Large outputs get longer, or behind a quota they would be written again and again."""
 _NO_ANSWER = "The broker did not answer."
-_STORE_AND_TRANSACTION = (
-    "A handler that has a store cannot send while exactly_once is on: a database and Kafka cannot commit as one. "
-    "Turn exactly_once off, and its outputs are written at least once. Or give the handler no store."
+_OWN_STORE = (
+    "A store of the app's own making cannot save outputs, so they cannot be sent exactly once. Use an IdTable or an "
+    "OffsetTable, or turn exactly_once off."
 )
 
 
@@ -88,8 +87,7 @@ class Sender:
     def deliver(self, outputs: list[Output]) -> None:
         """For any thread. Returns once the broker has them. Raises SendError, or with no answer in time Postponed."""
         if self._is_transactional:
-            self.shutdown.refuse(Misconfigured(_STORE_AND_TRANSACTION), self.settings.drain_timeout)
-            raise Postponed
+            raise send_error(_OWN_STORE, Cause.TOPIC)
         self._ask(outputs, is_alone=False)
 
     def try_alone(self, outputs: list[Output]) -> bool:

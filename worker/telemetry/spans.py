@@ -12,9 +12,9 @@ from kafkasup.shared.api.context import Context
 from kafkasup.shared.api.functions import Handler
 from kafkasup.shared.api.middleware import Middleware
 from kafkasup.shared.api.record import Record
+from kafkasup.shared.propagation import carry_on, headers_of, trace_of
 from kafkasup.worker.app.errors import failure_of
 from kafkasup.worker.telemetry.endings import codec_error_in, ending_of
-from kafkasup.worker.telemetry.propagation import carry_on, headers_of, trace_of
 
 _Attributes = dict[str, str | int | bool]
 _OFFSET = "messaging.kafka.offset"

@@ -39,7 +39,7 @@ def headers_of(context: TraceContext | None) -> Headers:
     return [(name, value.encode()) for name, value in fields.items()]
 
 
-def carry_on(attempt: TraceContext, output: Output) -> None:
+def carry_on(attempt: TraceContext | None, output: Output) -> None:
     """Adds the headers of the current span. A thread that the handler started may have none, and gets the attempt's."""
     given = {name.lower() for name, _ in output.headers or ()}
     if "traceparent" in given:  # Our tracestate and baggage may not be those of its trace.
