@@ -7,10 +7,13 @@ C_TYPES := $(shell find shared worker -name '*.pxd')
 # The tests start Python thousands of times, and each start would compile it all again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick test long lint kafka registry loadtest chaos simulate planted wheels
+.PHONY: demo shop quick test long lint kafka registry loadtest chaos simulate planted wheels
 
 demo: $(READY)
 	@$(BIN)/python examples/demo.py
+
+shop: $(READY)
+	@$(BIN)/python -m examples.shop $(ARGS)
 
 # Most tests wait on a broker or a timeout, so there are more runners than a small machine has cores.
 test: $(READY)

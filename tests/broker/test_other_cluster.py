@@ -6,7 +6,6 @@ from deploy.kafka.broker import LOGIN
 from tests.support.pipeline import Pipeline, output_of
 from tests.support.scene import keyed
 from tests.support.supervisor import kafkasup
-from tests.support.waiting import wait_until
 
 
 @pytest.mark.long
@@ -30,7 +29,7 @@ def test_it_has_a_login_of_its_own(scene):
     allow = scene.kafka.deny(pipeline.out, "WRITE")
     scene.produce(keyed(10, 10))
     supervisor = pipeline.start()
-    wait_until(lambda: pipeline.out in supervisor.problems(), "it is told that this login may not write")
+    supervisor.wait_until_it_says(f"may not write to topic {pipeline.out}")
     allow()
     pipeline.assert_promises(repeats=20)
     assert LOGIN[1] not in supervisor.log()
@@ -39,4 +38,4 @@ def test_it_has_a_login_of_its_own(scene):
 def test_exactly_once_is_refused_at_the_start_with_the_reason(tmp_path, no_broker):
     (tmp_path / "kafkasup.toml").write_text('[producer]\nbootstrap.servers = "127.0.0.1:1"\n')
     done = kafkasup("start", "-b", no_broker, "-g", "g", "-t", "t", "--exactly-once", cwd=tmp_path)
-    assert (done.returncode, "transaction" in done.stderr, "bootstrap.servers" in done.stderr) == (2, True, True)
+    assert (done.returncode, "transaction" in done.stderr, "other brokers" in done.stderr) == (78, True, True)

@@ -146,8 +146,11 @@ class WebApp:
         assert self.published() == wanted
 
 
-def owner_of(*supervisors):
-    return wait_until(lambda: [e for e in supervisors if e.workers() and e.status()["outboxes"]], "a relay works")[0]
+def owner_of(scene):
+    def owners():
+        return [host for host in "ab" if '"held"' in scene.command("status", "--json", host=host).stdout]
+
+    return wait_until(owners, "a relay works")[0]
 
 
 @pytest.mark.long_unless(kind="sqlite")
@@ -179,10 +182,10 @@ def test_a_web_apps_events_are_published_once_and_a_bad_row_blocks_only_its_key(
 @pytest.mark.long
 def test_another_host_takes_over_from_one_that_freezes_or_stops_though_postgres_restarts(scene, postgres):
     web = WebApp(scene, Database(postgres.new_database()))
-    hosts = [web.start(host=host) for host in "ab"]
+    hosts = {host: web.start(host=host) for host in "ab"}
     web.add(50)
     web.wait_published()
-    (other,) = set(hosts) - {first := owner_of(*hosts)}
+    first, (other,) = hosts.pop(owner_of(scene)), hosts.values()
     web.add(100)
     os.kill(pid := first.pids()[0], signal.SIGSTOP)
     try:

@@ -62,16 +62,16 @@ def test_threads_and_tasks_share_a_producer_and_each_call_returns_once_the_broke
     asyncio.run(send())
 
 
-def test_many_at_once_may_be_more_than_the_client_can_queue(kafka):
+def test_many_at_once_may_be_more_than_the_client_queues_by_default(kafka):
     topic = kafka.create_topic(2)
-    with Producer(brokers=kafka.broker.address, timeout=60, producer={"queue.buffering.max.messages": 100}) as producer:
-        producer.send_many(topic, map(Order, range(3000)))
-    assert numbers(kafka, topic) == list(range(3000))
+    with Producer(brokers=kafka.broker.address, timeout=60) as producer:
+        producer.send_many(topic, [b""] * 120_000)
+    assert sum(kafka.ends(topic).values()) == 120_000
 
 
 def test_what_cannot_be_written_raises_and_names_the_cause(kafka):
     topic = kafka.create_topic(1, max_message_bytes=2000)
-    with Producer(brokers=kafka.broker.address, timeout=5) as producer:
+    with Producer(brokers=kafka.broker.address, timeout=20) as producer:
         with pytest.raises(SendError, match=r"too large"):
             producer.send(topic, b"x" * 3000)
         with pytest.raises(SendError, match="cannot be encoded"):
@@ -79,7 +79,6 @@ def test_what_cannot_be_written_raises_and_names_the_cause(kafka):
         with pytest.raises(SendError, match=r"(?i)partition"):
             producer.send(topic, Order(0), partition=1)
         producer.send(topic, Order(1))
-    with Producer(brokers=kafka.broker.address, timeout=2) as producer:
         with pytest.raises(SendError, match=f"{topic}-missing does not exist"):
             producer.send(f"{topic}-missing", Order(0))
     assert numbers(kafka, topic) == [1]

@@ -2,7 +2,9 @@
 
 import json
 import os
+import threading
 import time
+from functools import partial
 
 import recording_app
 import sending_app
@@ -15,6 +17,21 @@ HOST = os.environ["CHAOS_HOST"]
 app = sending_app.app if "OUT" in os.environ else recording_app.app
 if "TALLY" in os.environ:
     add_tally(app := App(), [], os.environ["TALLY"], forwards=int(os.environ["FORWARDS"]), obey=recording_app.handle)
+if "DATABASE" in os.environ:
+    import psycopg
+
+    from kafkasup.stores import IdTable, OffsetTable, Outbox
+
+    connect, app = partial(psycopg.connect, os.environ["DATABASE"]), App()
+    by_id = IdTable(connect, id=lambda record: f"{record.partition}-{record.offset}")
+    app.relay(Outbox(connect))
+
+    @app.handler(store=by_id if os.environ["STORE"] == "ids" else OffsetTable(connect), no_retry=recording_app.Invalid)
+    def write_and_send(record, context):
+        context.connection.execute("INSERT INTO seen VALUES (%s, %s)", [record.partition, record.offset])
+        sending_app.attempt([record], context, threading.get_ident())
+
+
 recording_app.identify = lambda record: json.loads(record.value)["id"]
 
 

@@ -18,7 +18,8 @@ from rich.table import Table
 
 from deploy.kafka.cluster import Cluster
 from tests.chaos.allowances import Allowances
-from tests.chaos.deck import DECK, KINDS, STATE_DECK, deal
+from tests.chaos.database import DATABASE_MODE, DatabaseWorld
+from tests.chaos.deck import DATABASE_DECK, DECK, KINDS, STATE_DECK, deal
 from tests.chaos.evidence import MODES, Burst, Fault
 from tests.chaos.state import STATE_MODES, StateWorld
 from tests.chaos.world import World
@@ -28,6 +29,8 @@ from tests.support.scene import Scene
 from tests.support.supervisor import peak_memory
 
 MEMORY_LIMIT = 300 * 10**6
+WORLDS = dict.fromkeys(MODES, (World, DECK)) | dict.fromkeys(STATE_MODES, (StateWorld, STATE_DECK))
+WORLDS[DATABASE_MODE] = DatabaseWorld, DATABASE_DECK
 
 
 def strike(world, burst, draw):
@@ -53,7 +56,7 @@ def strike(world, burst, draw):
 def run_chaos(scene, seed, plan, mode, shares_work=False):
     """`plan` has the names of each burst's faults. Returns whether every check passed."""
     console, draw, bursts = Console(highlight=False, markup=False, soft_wrap=True), random.Random(seed), []
-    with (StateWorld if mode in STATE_MODES else World)(scene, seed, mode, shares_work) as world:
+    with WORLDS[mode][0](scene, seed, mode, shares_work) as world:
         for host in "ab":
             world.start(host)
         world.wait_settled()
@@ -73,7 +76,7 @@ def run_chaos(scene, seed, plan, mode, shares_work=False):
     (scene.folder / "evidence.pickle").write_bytes(pickle.dumps(evidence))
     verdict = world.judge(evidence)
     verdict.broken["over the memory limit"] = list(promises.over_budget(peaks, MEMORY_LIMIT))
-    if shares_work and mode != "forwarded-state":
+    if shares_work and mode not in ("forwarded-state", DATABASE_MODE):
         allowances = Allowances(evidence)
         lent = sum(allowances.owner_of(run) != run.pid for run in evidence.runs)
         console.print(f"{lent} calls were of records that another worker had lent.")
@@ -109,14 +112,14 @@ def main():
     parser.add_argument("--faults", type=int, default=len(DECK), help="by default every kind, at least once")
     parser.add_argument("--at-once", type=int, choices=(1, 2, 3), default=3, help="the most faults in a burst")
     parser.add_argument("--burst", action="append", metavar="'A + B'", help="run these faults instead; repeatable")
-    parser.add_argument("--outputs", choices=MODES + STATE_MODES, help="what handlers do; by default each in turn")
+    parser.add_argument("--outputs", choices=WORLDS, help="what handlers do; by default each in turn")
     parser.add_argument(
         "--share-work",
         action=argparse.BooleanOptionalAction,
         help="and --preload; by default for a quarter of the bursts",
     )
     options = parser.parse_args()
-    deck = STATE_DECK if options.outputs in STATE_MODES else DECK
+    deck = WORLDS[options.outputs or "none"][1]
     plan = [each.split(" + ") for each in options.burst or ()] or deal(
         options.seed, options.faults, options.at_once, deck
     )
@@ -134,6 +137,8 @@ def main():
         if not (options.outputs or options.burst):
             with_state = deal(options.seed, options.faults // 2, options.at_once, STATE_DECK)
             parts += [(mode, bool(options.share_work), with_state[n::2]) for n, mode in enumerate(STATE_MODES)]
+            with_database = deal(options.seed, options.faults // 4, options.at_once, DATABASE_DECK)
+            parts.append((DATABASE_MODE, False, [["kill the database", "kill a worker"], *with_database]))
         for mode, shares_work, own_plan in parts:
             print(f"Outputs: {mode}.{' Workers share work.' * shares_work}", flush=True)
             (own := folder / f"{mode}{'-shared' * shares_work}").mkdir()

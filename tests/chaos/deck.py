@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tests.chaos import cluster_faults as cluster
 from tests.chaos import faults
+from tests.chaos.database import kill_database
 
 
 class Kind(NamedTuple):
@@ -49,6 +50,9 @@ DECK = [name for name, kind in KINDS.items() for _ in range(kind.copies)]
 KINDS["lose a disk"] = Kind(faults.lose_disk, {"host"}, 8)
 STATE_DECK = [name for name in DECK if not name.startswith(("cut a", "add a"))] + ["lose a disk"] * 5
 """State cannot be exact over records that Kafka has lost, and it waits if keys move to new partitions."""
+KINDS["kill the database"] = Kind(kill_database, {"database"}, 3)
+DATABASE_DECK = [name for name in DECK if not name.startswith(("cut a", "add a"))]
+DATABASE_DECK += ["kill the database"] * 9 + ["kill a worker"] * 5
 
 
 def deal(seed, count, at_once=3, deck=DECK):

@@ -15,7 +15,7 @@ from rich.console import Console
 
 from deploy.kafka.broker import Broker
 from kafkasup.shared.config.kinds import parse_ranges
-from tests.load import codecs, peers, report, state_scale, workloads
+from tests.load import codecs, outbox, peers, report, state_scale, workloads
 from tests.load.contenders import twin
 from tests.load.data import Data
 from tests.load.measure import measure_each
@@ -23,7 +23,8 @@ from tests.support.kafka import Kafka
 from tests.support.scene import Scene, keyed
 from tests.upgrade.releases import RELEASED
 
-_STATE_SCALE = "state-scale"
+_BY_THEMSELVES = {"state-scale": state_scale, "outbox": outbox}
+"""Each has a `measure` that gives named figures."""
 console = Console(highlight=False, markup=False, width=None if sys.stdout.isatty() else 130)
 
 
@@ -71,7 +72,7 @@ def run_all(kafka, chosen, repeats):
 
 def _parser():
     names = [list(dict.fromkeys(each.name for each in group)) for group in (workloads.standard(), workloads.further())]
-    names[1].append(_STATE_SCALE)
+    names[1] += _BY_THEMSELVES
     parser = argparse.ArgumentParser(prog="make loadtest", description=__doc__)
     parser.add_argument(
         "--only",
@@ -90,9 +91,7 @@ def _parser():
     parser.add_argument(
         "--out", type=Path, default=Path("loadtest-results"), metavar="DIR", help="for JSON and a chart"
     )
-    parser.add_argument(
-        "--keys", type=_positive, default=10**6, help=f"for {_STATE_SCALE}, which goes to ten times that"
-    )
+    parser.add_argument("--keys", type=_positive, default=10**6, help="for state-scale, which goes to ten times that")
     sweep = parser.add_argument_group("a sweep over processes and threads, in place of the workloads")
     works = "no_op, decode, brief, compute, wait, wait_async, slow_tail or saturate"
     sweep.add_argument("--sweep", metavar="HANDLER", help=f"{works}; or your own function of a Record, as FILE.py:NAME")
@@ -137,7 +136,9 @@ def _choose(options, parser, works):
         ours = [contender for contender in contenders if contender.kind == "kafkasup"]
         contenders += [twin(contender, build) for contender in ours for build in options.beside]
         chosen[index] = replace(each, contenders=contenders, seconds=options.seconds or each.seconds)
-    if not (chosen := [each for each in chosen if each.contenders]) and _STATE_SCALE not in (options.only or ()):
+    if not (chosen := [each for each in chosen if each.contenders]) and not _BY_THEMSELVES.keys() & (
+        options.only or ()
+    ):
         parser.error("no contender matches")
     return chosen
 
@@ -155,18 +156,17 @@ def main():
         check_promises(kafka, Path(scratch))
         console.print("Both schemes pass the promises' checkers.")
         summaries = run_all(kafka, chosen, options.repeats)
-        at_scale = (
-            state_scale.measure(kafka, console.print, options.keys) if _STATE_SCALE in (options.only or ()) else {}
-        )
+        others = [name for name in options.only or () if name in _BY_THEMSELVES]
+        figures = {name: _BY_THEMSELVES[name].measure(kafka, console.print, options) for name in others}
         kafka.close()
-    if at_scale:
-        console.print("", state_scale.table(at_scale))
+    for name, own in figures.items():
+        console.print("", report.table_of_figures(name, own))
     for summary in summaries:
         console.print("", report.table_of(summary))
     if not (options.only or options.sweep):
         console.print("", codecs.table(codecs.measure()))
     results = {"machine": report.describe_machine(), "repeats": options.repeats, "workloads": summaries}
-    results |= {_STATE_SCALE: at_scale} if at_scale else {}
+    results |= figures
     (options.out / "results.json").write_text(json.dumps(results, indent=1))
     report.draw(summaries, options.out / "chart.svg")
     console.print(

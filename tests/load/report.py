@@ -77,6 +77,13 @@ def table_of(summary):
     return table
 
 
+def table_of_figures(title, figures):
+    table = Table(title, "", box=None, pad_edge=False)
+    for name, figure in figures.items():
+        table.add_row(name, f"{figure:,.2f}")
+    return table
+
+
 def draw(summaries, path):
     """A panel for each workload that has rates. Whiskers span the repeats."""
     from matplotlib import pyplot, rcParams, ticker

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
-from rich.table import Table
 
 from tests.support.scene import Scene
 from tests.support.supervisor import JSON, peak_memory
@@ -35,7 +34,7 @@ def ring(timer, context):
 _A_MONTH_S = b"2592000"
 
 
-def measure(kafka, note, keys=10**6):
+def measure(kafka, note, options):
     figures = {}
     with tempfile.TemporaryDirectory(prefix="kafkasup-load-") as folder:
         for step in (_timer_delay, _forwarded_timer_delay, _sizes):
@@ -44,19 +43,12 @@ def measure(kafka, note, keys=10**6):
             try:
                 scene.topic(_PARTITIONS)
                 scene.write_app(_APP.format(key=", key=lambda record: record.key" * (step is _forwarded_timer_delay)))
-                for name, figure in step(scene, keys):
+                for name, figure in step(scene, options.keys):
                     figures[name] = figure
                     note(f"{name}: {figure:,.2f}")
             finally:
                 scene.end()
     return figures
-
-
-def table(figures):
-    shown = Table("State at scale", "", box=None, pad_edge=False)
-    for name, figure in figures.items():
-        shown.add_row(name, f"{figure:,.2f}")
-    return shown
 
 
 def _timer_delay(scene, _, name="A timer's delay on a quiet topic, p99, ms"):

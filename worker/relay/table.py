@@ -1,7 +1,9 @@
 """A relay's side of one outbox's tables. Each method is for inside a transaction."""
 
 import secrets
+from bisect import bisect
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,6 +15,8 @@ from kafkasup.shared.sql.outbox_rows import VERSION, output_of
 _MOST_ROWS, _MOST_BYTES, _AT_ONCE = 5000, 4 << 20, 5000
 _WAITING = "FROM kafkasup_outbox WHERE name = %s AND held <= 0 ORDER BY held, id LIMIT %s"
 """Put so, only the index that has this order can serve it, whatever the planner's statistics say."""
+_BETWEEN = "FROM kafkasup_outbox WHERE name = %s AND held = 0 AND id BETWEEN %s AND %s ORDER BY id LIMIT %s"
+"""It does not walk again over the rows that PostgreSQL has yet to vacuum."""
 
 
 class Batch(msgspec.Struct, frozen=True):
@@ -73,13 +77,11 @@ class OutboxTable:
 
     def waiting(self) -> list[Row]:
         """The first. No position is kept, so a row that commits late is found like any other."""
-        count = size = 0
-        for (own,) in self._db.query(f"SELECT size {_WAITING}", [self._name, _MOST_ROWS]):
-            count, size = count + 1, size + own
-            if size > _MOST_BYTES:
-                break
-        query = f"SELECT id, added_at, topic, size, record {_WAITING}"
-        return [_row_of(*each) for each in self._db.query(query, [self._name, count])] if count else []
+        if not (found := self._db.query(f"SELECT id, size {_WAITING}", [self._name, _MOST_ROWS])):
+            return []
+        count = min(bisect(list(accumulate([size for _, size in found])), _MOST_BYTES) + 1, len(found))
+        query, ends = f"SELECT id, added_at, topic, size, record {_BETWEEN}", (found[0][0], found[count - 1][0])
+        return [_row_of(*each) for each in self._db.query(query, [self._name, *ends, count])]
 
     def delete(self, ids: Sequence[int]) -> None:
         self._by_id("DELETE kafkasup_outbox FROM {table}" if self._is_mysql else "DELETE FROM {table}", ids)

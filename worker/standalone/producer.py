@@ -68,6 +68,7 @@ class _Link:
                     name: text for name, text in self.settings.producer.items() if name in ("linger.ms", "batch.size")
                 }
                 config |= {"delivery.timeout.ms": round(self.timeout_s * 1000), "enable.gapless.guarantee": False}
+                config |= {"topic.metadata.propagation.max.ms": round(self.timeout_s * 100)}  # To name a missing topic.
                 config |= {"logger": SILENT, "log_level": 0, "error_cb": self._on_error}
                 self.client = confluent_kafka.Producer(config | login_config(self.settings))
             return self.client
