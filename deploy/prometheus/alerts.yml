@@ -144,3 +144,12 @@ groups:
           summary: "{{ $labels.topic }} is still paused on {{ $labels.instance }}."
           command: kafkasup resume {{ $labels.topic }}
           runbook: docs/runbook.md#one-partition-is-stuck
+
+      - alert: KafkasupOutboxStuck
+        expr: max by (group, outbox) (kafkasup_outbox_oldest_row_seconds) > 300
+        labels:
+          severity: critical
+        annotations:
+          summary: "A row of outbox {{ $labels.outbox }} has waited for over 5 minutes."
+          command: kafkasup status --all-hosts -g {{ $labels.group }}
+          runbook: docs/runbook.md#lag-grows

@@ -285,3 +285,21 @@ tests:
               summary: orders is still paused on a.
               command: kafkasup resume orders
               runbook: docs/runbook.md#one-partition-is-stuck
+
+  - name: An old row fires, and an outbox that keeps up does not
+    interval: 1m
+    input_series:
+      - series: kafkasup_outbox_oldest_row_seconds{group="shop", instance="a", outbox="default"}
+        values: 0+60x10
+      - series: kafkasup_outbox_oldest_row_seconds{group="shop", instance="a", outbox="group:shop"}
+        values: 1x10
+    alert_rule_test:
+      - {alertname: KafkasupOutboxStuck, eval_time: 4m}
+      - alertname: KafkasupOutboxStuck
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {group: shop, outbox: default, severity: critical}
+            exp_annotations:
+              summary: A row of outbox default has waited for over 5 minutes.
+              command: kafkasup status --all-hosts -g shop
+              runbook: docs/runbook.md#lag-grows

@@ -107,6 +107,11 @@ def test_every_query_finds_data_in_a_real_run(scene):
     topic, stuck = scene.topic(2), scene.topic(1)
     scene.produce([{"key": "a", "value": {"wait": "gate"}}] * 25, stuck)
     targets = [f"127.0.0.1:{port}" for port in free_ports(2)]
+    scene.write_app("""
+        import sqlite3
+        from kafkasup.stores import Outbox
+        app.relay(Outbox(lambda: sqlite3.connect("outbox.db")))
+    """)
     # A short drain, in case the stuck partition has to move to the host that joins second.
     hosts = [scene.start("--http", each, "--drain-timeout", 1, host=str(n)) for n, each in enumerate(targets)]
 

@@ -15,7 +15,7 @@ from rich.console import Console
 
 from deploy.kafka.broker import Broker
 from kafkasup.shared.config.kinds import parse_ranges
-from tests.load import codecs, outbox, peers, report, state_scale, workloads
+from tests.load import codecs, group, outbox, peers, report, state_scale, workloads
 from tests.load.contenders import twin
 from tests.load.data import Data
 from tests.load.measure import measure_each
@@ -23,7 +23,7 @@ from tests.support.kafka import Kafka
 from tests.support.scene import Scene, keyed
 from tests.upgrade.releases import RELEASED
 
-_BY_THEMSELVES = {"state-scale": state_scale, "outbox": outbox}
+_BY_THEMSELVES = {"state-scale": state_scale, "outbox": outbox, "group": group}
 """Each has a `measure` that gives named figures."""
 console = Console(highlight=False, markup=False, width=None if sys.stdout.isatty() else 130)
 
@@ -71,7 +71,7 @@ def run_all(kafka, chosen, repeats):
 
 
 def _parser():
-    names = [list(dict.fromkeys(each.name for each in group)) for group in (workloads.standard(), workloads.further())]
+    names = [list(dict.fromkeys(each.name for each in own)) for own in (workloads.standard(), workloads.further())]
     names[1] += _BY_THEMSELVES
     parser = argparse.ArgumentParser(prog="make loadtest", description=__doc__)
     parser.add_argument(

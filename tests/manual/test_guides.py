@@ -91,6 +91,12 @@ def test_django(read, kafka, kind, request):
 
 
 @pytest.mark.long
+def test_outbox(read, kafka):
+    read("guides/outbox.md", kafka).follow()
+    assert [each.key() for each in kafka.read("placed")] == [b"7"]
+
+
+@pytest.mark.long
 def test_tracing(read, kafka):
     with Collector() as collector:
         replace = {
