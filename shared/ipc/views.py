@@ -27,6 +27,8 @@ class Holder(msgspec.Struct, frozen=True):
     """This, `key` and `error` are known once it has failed."""
     has_asked_to_wait: bool = False
     """By a Retry, which is no error."""
+    words: str = ""
+    """The start of the error's message."""
 
 
 class PartitionView(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -93,7 +93,7 @@ def _held(owned: Owned, stacks: dict[str, list[str]]) -> Held | None:
     offset, call = offset_text(holder.offset), owned.call
     return Held(
         record=f"{owned.view.topic}:{owned.view.number}:{offset}",
-        text=f"{owned.describe_holder()}.",
+        text=f"{owned.describe_holder()}." + f" Its error says: {holder.words}" * bool(holder.words),
         seconds=round(owned.held_s),
         may_skip=call.span == 1 if call else bool(holder.error),
         is_waiting_as_asked=holder.has_asked_to_wait and not call,

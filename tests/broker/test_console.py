@@ -29,7 +29,7 @@ APP = """
         try:
             handle(record)
         except ValueError:
-            raise ValueError(record.key.decode()) from None
+            raise ValueError(record.key.decode() + chr(0xDCFF)) from None
 """
 
 
@@ -56,7 +56,8 @@ def test_find_a_stuck_record_skip_it_replay_it_pause_and_resume(scene):
         [stuck] = scene.produce(
             [{"key": MARKUP, "value": value, "headers": headers, "partition": b.partitions()[0][1]}]
         )
-        expect(page.get_by_role("listitem").filter(has_text="Stuck record")).to_contain_text(f"key {MARKUP}")
+        for words in (f"key {MARKUP}", f"error says: {MARKUP}"):
+            expect(page.get_by_role("listitem").filter(has_text="Stuck record")).to_contain_text(words)
         expect(page.locator("[data-chart=lag] .scatterlayer .trace")).to_have_count(1)
 
         page.get_by_role("button", name="Skip this record").focus()

@@ -33,8 +33,8 @@ class History:
         known = attempts or Attempts(0, 0, 0)
         self.suspect, self._death, self.not_before = suspect, death, not_before
         self.fault = Fault.NOBODY if known.was_asked_for else Fault.UNKNOWN
-        self.error, self.failed_attempt = "", 0
-        """Of its last failure: whose fault that was, its name and its number."""
+        self.error, self.words, self.failed_attempt = "", "", 0
+        """Of its last failure: whose fault that was, its name, the start of its message and its number."""
         self.failure: Failure | None = None
         self.is_given_up = self.is_swept = False
         """The second if that is because an operator has said to dead-letter all that fails."""
@@ -95,7 +95,7 @@ class History:
         if death is None:
             self.error = "" if not self._raised else "Retry" if is_asked else "an exception"
         else:
-            self.error, self.fault = death.name, Fault.UNKNOWN
+            self.error, self.words, self.fault = death.name, "", Fault.UNKNOWN
             if rules.is_out_of_attempts(charges):
                 self.failure, self._is_deadly = death, True
                 self._count(death, handler, None, now)
@@ -110,6 +110,7 @@ class History:
         rules, was_undecided, is_held = handler.rules, self.fault is Fault.UNKNOWN, False
         self._raised, self._is_deadly, self.is_swept = self._raised + 1, False, is_swept
         self.fault, self.error, self.failed_attempt = failure.fault, failure.name, attempt
+        self.words = failure.message[:200]
         if failure.fault is Fault.NOBODY:
             handler.breaker.forget(self)
             self._first_failed_at = math.inf

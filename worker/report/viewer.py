@@ -92,4 +92,5 @@ def _failed(job: Job | None, since: float) -> Holder | None:
     key = key_text(job.message.key())
     if history.fault is Fault.NOBODY:
         return Holder(job.offset, since, history.failed_attempt, key, has_asked_to_wait=True)
-    return Holder(job.offset, since, history.failed_attempt, key, history.error, history.fault is Fault.SERVICE)
+    is_transient, words = history.fault is Fault.SERVICE, history.words.encode(errors="backslashreplace").decode()
+    return Holder(job.offset, since, history.failed_attempt, key, history.error, is_transient, words=words)
