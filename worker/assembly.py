@@ -188,7 +188,7 @@ class Assembly:
         context._ask_for_commit = partial(self.requests.ask, row)
         context._destinations, context._deliver = self.destinations, self.sender.deliver
         if self.relays:
-            context._outbox, context._on_saved = outbox_name_of(self.settings), self._wake_relays
+            context._outbox_name, context._on_saved = outbox_name_of(self.settings), self._wake_relays
         context._report = partial(self.problems.report, "late output", lasts_s=10)
         context._count_partitions = lambda topic: self.cluster.topics[topic].partitions
         context._is_stopping = partial(self._is_stopping, row)

@@ -9,7 +9,7 @@ next owner. It is claimed again, with no rebalance, for a seek or a skip, a refu
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from kafkasup.shared.clock import Clock
@@ -143,13 +143,8 @@ class Assignments:
             source.fetch(SHORT_WAIT_S)
         self.let_go(self.partitions(), commit=True, deadline=min(deadline, shutdown.deadline))
 
-    def outwait_last_worker(self, partitions: list[PartitionId], since: float) -> None:
-        """Before these go to another owner: the slot's last worker may still be in a call of theirs."""
-        calls, until = self.lingering and self.lingering.calls, since + self._patience_s
-        if calls and calls.forget(
-            calls.inherited_of(partitions), lambda: self.clock.now() < min(until, self.shutdown.deadline)
-        ):
-            logger_for("cut_off").error("A call of the last worker did not end within drain_timeout, and runs again.")
+    def has_inherited(self, partitions: list[PartitionId]) -> bool:
+        return bool(self.lingering and self.lingering.calls.inherited_of(partitions))
 
     def let_go(
         self,
@@ -158,20 +153,30 @@ class Assignments:
         commit: bool,
         deadline: float = math.inf,
         meanwhile: Callable[[], None] = lambda: None,
+        leaving: Sequence[PartitionId] = (),
     ) -> None:
         """Drop what is queued, and wait for what runs and for its outputs. Even after a loss what runs is
         waited for, since they may come straight back, but nothing more of them is written.
 
         If time runs out, async calls are cancelled. If a call outlasts that, this never returns: the process ends.
+        `leaving` go to another owner, so calls that the slot's last worker still has of theirs must end too.
         """
         end_if_forked()
         self.close(partitions, abandons=not commit)
         deadline = min(deadline, self.clock.now() + self._patience_s)
-        while self._under_way(partitions) and self.clock.now() < min(deadline, self.shutdown.deadline):
+        calls = self.lingering.calls if self.lingering else None
+        inherited = calls.inherited_of(leaving) if calls else []
+        while self.clock.now() < min(deadline, self.shutdown.deadline) and (
+            self._under_way(partitions) or (calls and any(map(calls.is_running, inherited)))
+        ):
             self._confirm(partitions, deadline)
             meanwhile()
             self.clock.sleep(_LOOK_EVERY_S)
-        self._cut_short(partitions)
+        if is_cut := bool(calls and calls.cut_off(inherited)):
+            logger_for("cut_off").error("A call of the last worker did not end within drain_timeout, and runs again.")
+        self._cut_short(partitions, partitions if is_cut else [])
+        if calls:
+            calls.forget(inherited)
         if missed := self._running(partitions):
             self.close(partitions := self.partitions())
             self.shutdown.request(0, exit_code=EXIT_DRAIN_MISSED)
@@ -218,8 +223,8 @@ class Assignments:
             self.commits.settle(doubted, deadline)
             self.close([each for each in doubted if each.committed is None], abandons=True)
 
-    def _cut_short(self, partitions: list[Partition]) -> None:
-        """What is still under way gets a moment more, if that can end it."""
+    def _cut_short(self, partitions: list[Partition], ending: list[Partition]) -> None:
+        """What is still under way gets a moment more, if that can end it, or it is `ending` already."""
         cancelled = list(filter(self._cancel, self._running(partitions)))
         if cancelled and self.shutdown.exit_code != EXIT_CRASHED:
             logger_for("cut_off").warning(
@@ -227,7 +232,7 @@ class Assignments:
                 ", ".join(map(str, cancelled)),
             )
         until = self.clock.now() + _CANCEL_S
-        while (self._running(cancelled) or self._unanswered(partitions)) and self.clock.now() < until:
+        while (self._running(cancelled + ending) or self._unanswered(partitions)) and self.clock.now() < until:
             self.clock.sleep(_LOOK_EVERY_S)
         self.close(self._unanswered(partitions), abandons=True)
 

@@ -115,7 +115,7 @@ class Consumer:
 
     def released(self, partitions: list[PartitionId], *, lost: bool) -> None:
         self.source.rebalanced()
-        self.group.released(began := self.clock.now())
+        self.group.released(self.clock.now())
         unclaimed, feeds = self.source.claims.give_up(partitions), self.source.feeds
         if held := [feeds[which].partition for which in partitions if which in feeds]:
             self.assignments.close(held, abandons=lost)  # First, since writing to the log can block.
@@ -125,11 +125,11 @@ class Consumer:
                 )
             else:
                 logger_for("handing_over").info("Handing over {}.", ", ".join(map(str, held)))
+        leaving = [] if self._is_closing else partitions  # The next consumer with this id gets them.
+        if held or self.assignments.has_inherited(leaving):
             with closing(StandIn(self.member, self.source, self.commits, self.clock, held)) as stand_in:
                 meanwhile = partial(self._keep_others_going, None if lost or self.rounds else stand_in, lost=lost)
-                self.assignments.let_go(held, commit=not lost, meanwhile=meanwhile)
-        if not self._is_closing:  # Otherwise the next consumer with this id gets them.
-            self.assignments.outwait_last_worker(partitions, began)
+                self.assignments.let_go(held, commit=not lost, meanwhile=meanwhile, leaving=leaving)
         if not lost:
             commit_journals(self.member, self.disk, self.random, unclaimed)
 

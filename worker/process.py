@@ -109,6 +109,8 @@ def run_worker(settings: Settings, run_dir: RunDir, slot: int, files: Files, *, 
         return EXIT_MISCONFIGURED
     board.make_rows(plans[-1].seats.stop, files.rows)
     members = memberships(settings, run_dir.member_prefix(), slot, program.routes.terms)
+    timeouts = {each.own_settings.get("handler_timeout", settings.handler_timeout) for each in program.handlers}
+    terms = [*(each.id for each in members), *sorted(map(str, timeouts)), str(bool(settings.share_work))]
     parts = Assembly(
         settings=settings,
         slot=slot,
@@ -119,7 +121,7 @@ def run_worker(settings: Settings, run_dir: RunDir, slot: int, files: Files, *, 
         problems=problems,
         tables=Tables(program.app._tables, run_dir, cluster, Clock(), problems) if program.app._tables else None,
         run_dir=run_dir,
-        long_calls=None if settings.development else LongCalls(run_dir, slot, [each.id for each in members]),
+        long_calls=None if settings.development else LongCalls(run_dir, slot, terms),
         transactional_id=members[0].transactional_id,
         take_rate=HostRate(settings.rate_limit, files.rate_counter).take if settings.rate_limit else None,
         only_cpu_s=time.process_time if _has_one_cpu() else None,
@@ -295,9 +297,10 @@ class _Worker:
         """Call with its lock held."""
         parts, ours = self._parts, {each.id for each in self._memberships}
         stranded = [each for each in parts.disk.recorded_members(parts.slot) if each.id not in ours]
+        if (calls := parts.long_calls) is not None:
+            calls.inherit()
+            calls.cut_off(list(calls.inherited) if stranded else [])  # Their partitions may go to anyone.
         Retirement(parts.settings, parts.disk, stranded).start()
-        if parts.long_calls is not None:
-            parts.long_calls.inherit()
         self._mail.read()
         parts.orders.take_slot()
 

@@ -56,9 +56,9 @@ class Context(Generic[Kept]):
     _destinations: Mapping[str, Destination] = field(default_factory=dict, init=False, repr=False)
     _deliver: Callable[[list[Output]], None] | None = field(default=None, init=False, repr=False)
     """For a handler with a store of the app's own making: returns once the broker has these, or raises."""
-    _outbox: str = field(default="", init=False, repr=False)
+    _outbox_name: str = field(default="", init=False, repr=False)
     """The name under which other stores save outputs. With none, those are the attempt's effects, as in a test."""
-    _on_saved: Callable[[list[Output]], None] = field(default=lambda _: None, init=False, repr=False)
+    _on_saved: Callable[[list[Output]], None] | None = field(default=None, init=False, repr=False)
     _traced: Callable[[Output], None] | None = field(default=None, init=False, repr=False)
     """With tracing: adds the headers that continue the trace."""
     _failed_in: tuple[tuple[str, bytes | None], ...] = field(default=(), init=False, repr=False)

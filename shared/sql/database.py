@@ -117,6 +117,27 @@ def dialect_of_driver(connection: Any) -> str:
     return name
 
 
+def is_in_transaction(driver: Any) -> bool:
+    """True if the driver does not tell, as mysqlclient."""
+    if hasattr(driver, "is_in_transaction"):
+        return bool(driver.is_in_transaction())
+    if hasattr(driver, "in_transaction"):
+        return bool(driver.in_transaction)
+    return bool(driver.info.transaction_status if hasattr(driver, "info") else getattr(driver, "server_status", 1) & 1)
+
+
+def commits_at_once(connection: Any) -> bool:
+    """Whether its next statement would. It is a driver's, or SQLAlchemy's adapter for one."""
+    driver = getattr(connection, "driver_connection", connection)
+    if hasattr(driver, "get_autocommit"):
+        is_autocommit = driver.get_autocommit()
+    elif hasattr(driver, "in_transaction"):
+        is_autocommit = driver.isolation_level is None or getattr(driver, "autocommit", False) is True
+    else:
+        is_autocommit = getattr(connection, "autocommit", True)
+    return is_autocommit and not is_in_transaction(driver)
+
+
 def numbered(sql: str, prefix: str = "$") -> str:
     """With $1, $2 and so on in place of each %s."""
     first, *rest = sql.split("%s")

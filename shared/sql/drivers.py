@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from kafkasup.shared.sql.database import Database, dialect_named, dialect_of_driver
+from kafkasup.shared.sql.database import Database, dialect_named, dialect_of_driver, is_in_transaction
 from kafkasup.shared.sql.dialect import NOT_COMMITTED, Dialect
 
 if TYPE_CHECKING:
@@ -41,6 +41,9 @@ class DriverDatabase(Database):
     @contextmanager
     def transaction(self, *, for_handler: bool) -> Iterator[Any]:
         free, is_usable = self._free(), True
+        # A task or thread that has outlived its attempt may have begun a transaction. Ours would be a savepoint in it.
+        while free and hasattr(free[-1].driver, "pgconn") and is_in_transaction(free[-1].driver):
+            _close(free.pop())
         self._current.set(db := free.pop() if free else self._open())
         try:
             if for_handler and hasattr(db.driver, "pgconn"):
@@ -49,14 +52,14 @@ class DriverDatabase(Database):
                 db.begin(is_guarded=for_handler)
                 yield db.driver
                 db.finish()
-                db.connection.commit()
+            db.connection.commit()
             db.restore()
         except BaseException:
             is_usable = False
             with suppress(Exception):
                 db.roll_back()
                 db.restore()
-                is_usable = True
+                is_usable = db.driver is db.connection  # What `gather` has left running must write nothing more.
             raise
         finally:
             free.append(db) if is_usable else _close(db)

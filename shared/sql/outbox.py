@@ -5,9 +5,9 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from kafkasup.shared.api import capture
-from kafkasup.shared.api.outputs import Encode, GivenHeaders, Output
+from kafkasup.shared.api.outputs import Encode, GivenHeaders, Output, SendError
 from kafkasup.shared.api.outside import new_output, new_output_in_loop
-from kafkasup.shared.sql.database import database_of, dialect_of_driver, numbered
+from kafkasup.shared.sql.database import commits_at_once, database_of, dialect_of_driver, numbered
 
 if TYPE_CHECKING:
     from kafkasup.shared.sql.outbox_rows import Step
@@ -81,7 +81,7 @@ class Outbox:
         if hasattr(connection, "run_sync"):
             await connection.run_sync(self._add, output)
             return
-        for sql, arguments in self._steps("postgresql", output):
+        for sql, arguments in self._steps(dialect_of_driver(connection), output, commits_at_once(connection)):
             is_asyncpg = hasattr(connection, "fetchval")
             await (connection.execute(numbered(sql), *arguments) if is_asyncpg else connection.execute(sql, arguments))
 
@@ -89,18 +89,27 @@ class Outbox:
         if hasattr(connection, "get_bind"):
             connection = connection.connection()
         if hasattr(connection, "exec_driver_sql"):
-            _run_in_sqlalchemy(connection, self._steps(connection.dialect.name, output))
+            if not connection.in_transaction():
+                connection.begin()  # As its first statement would.
+            is_alone = commits_at_once(connection.connection.dbapi_connection)
+            _run_in_sqlalchemy(connection, self._steps(connection.dialect.name, output, is_alone))
             return
         is_django = hasattr(connection, "vendor")
         dialect = connection.vendor if is_django else dialect_of_driver(connection)
-        for sql, arguments in self._steps(dialect, output):
+        is_alone = connection.get_autocommit() if is_django else commits_at_once(connection)
+        for sql, arguments in self._steps(dialect, output, is_alone):
             connection.cursor().execute(
                 sql.replace("%s", "?") if dialect == "sqlite" and not is_django else sql, arguments
             )
 
-    def _steps(self, dialect: str, output: Output) -> "list[Step]":
+    def _steps(self, dialect: str, output: Output, is_alone: bool) -> "list[Step]":
         from kafkasup.shared.sql.outbox_rows import adding_in_turn
 
+        if is_alone:
+            raise SendError(
+                "That connection is in no transaction, so the event would be published even if your other writes "
+                "failed. Open one first, as with Django's transaction.atomic(), or turn autocommit off."
+            )
         return adding_in_turn(dialect, self.name, output)
 
 

@@ -19,6 +19,10 @@ from kafkasup.shared.sql.dialect import NOT_COMMITTED, Dialect
 from kafkasup.shared.sql.statements import IDS, PARTITIONS, Statements
 
 _SCHEMA_LOCK = int.from_bytes(b"kafkasup")
+_IMPATIENT = (
+    "SELECT set_config('lock_timeout', '1s', true), set_config('idle_in_transaction_session_timeout', '8s', true)"
+)
+"""The second frees its locks if this host goes silent."""
 _GUARD = "DECLARE kafkasup_guard CURSOR WITH HOLD FOR SELECT current_setting('A handler with a store must not commit')"
 
 
@@ -62,7 +66,7 @@ class Postgres(Dialect):
 
     @contextmanager
     def impatient(self) -> Iterator[None]:
-        self._execute("SET LOCAL lock_timeout = '1s'")
+        self._execute(_IMPATIENT)
         yield
 
     def create(self, table: sa.Table) -> None:

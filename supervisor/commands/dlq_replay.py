@@ -115,7 +115,7 @@ def _relayed(program: Program, outlet: Outlet, context: Context) -> Iterator[Non
         for relay in relays:
             relay.wake()
 
-    context._outbox, context._on_saved = outbox_name_of(outlet.settings) * bool(relays), wake
+    context._outbox_name, context._on_saved = outbox_name_of(outlet.settings) * bool(relays), wake
     for relay in relays:
         threading.Thread(target=relay.serve, name="relay", daemon=True).start()
     try:

@@ -4,6 +4,7 @@ It runs in the monitor. Work never depends on it: the workers go on with the rul
 """
 
 import contextlib
+import math
 import threading
 import time
 from typing import NoReturn
@@ -24,7 +25,8 @@ from kafkasup.supervisor.hosts.topic import ControlTopic, Forbidden, Unreachable
 from kafkasup.supervisor.overview import read_overview
 
 _REPORT_EVERY_S, _SHARE_EVERY_S, _FIRST_REPORTS_S = 2, 0.5, 0.5
-_RETRY_S, _WITH_NO_RIGHT_S, _FORGET_AFTER_S = 0.5, 10, 86_400
+_RETRY_S, _WITH_NO_RIGHT_S, _FORGET_AFTER_S, _REMEMBER_EVERY_S = 0.5, 10, 86_400, 5
+_PATIENCE_S = 20
 
 
 class Agent:
@@ -34,8 +36,9 @@ class Agent:
         self._topic: ControlTopic | None = None
         self._presence = Presence(host=self._host)
         self._has_left, self._speaking = False, threading.Lock()
-        self._report_at = self._share_at = self._ahead_s = 0.0
+        self._remembered_at = self._report_at = self._share_at = self._ahead_s = 0.0
         """The last says how far the broker's clock is ahead of ours."""
+        self._gives_up_at = math.inf
         self._obeyed: set[str] = set()
 
     def serve(self) -> NoReturn:
@@ -113,15 +116,21 @@ class Agent:
         if not before.unbound:
             logger_for("unbound").warning("{} It goes on with the pauses and limits that it last knew.", text)
         slots = {name: divide(share, self._needs_of_slots(name)) for name, share in before.shares.items()}
-        self._publish(replace(before, slots=slots, is_known=True, unbound=text))
+        # A passing error must not let a new host run through a pause.
+        self._gives_up_at = min(self._gives_up_at, time.monotonic() + _PATIENCE_S)
+        is_known = before.is_known or isinstance(why, Forbidden) or time.monotonic() > self._gives_up_at
+        self._publish(replace(before, slots=slots, is_known=is_known, unbound=text))
 
     def _publish(self, in_force: InForce) -> None:
         before, self._in_force = self._in_force, in_force
         if in_force != before:
             publish(self._run_dir, in_force)
-        if in_force.rules != before.rules:
+        # Again and again, because a first share may be 0.
+        is_due = in_force.shares and time.monotonic() > self._remembered_at + _REMEMBER_EVERY_S
+        if in_force.rules != before.rules or is_due:
             remember(self._run_dir, in_force)
-        if not before.is_known and in_force.pauses.topics:
+            self._remembered_at = time.monotonic()
+        if not before.is_known and in_force.is_known and in_force.pauses.topics:
             logger.warning("Paused for the whole group: {}. kafkasup resume undoes that.", in_force.pauses)
 
     def _consider(self, order: Order, topic: ControlTopic) -> None:

@@ -96,7 +96,7 @@ class Desk:
 
     def look(self, *, needs_hosts: bool = True) -> Picture:
         """Without `needs_hosts` it shows none, rather than raise, if it can reach none."""
-        overview, members = self.own_overview(), None
+        overview, members, unlisted = self.own_overview(), None, ""
         with self._lock:
             try:
                 log, self.obstacle = self._read(), None
@@ -107,9 +107,12 @@ class Desk:
                     raise
             is_heard = self.obstacle is None or isinstance(self.obstacle, Missing | Forbidden)
             if is_heard and not (self.is_this_host or self.settings.start_alone or self.settings.is_embedded):
-                with contextlib.suppress(Trouble):
+                try:
                     members = self.group.members()
+                except Trouble as why:
+                    unlisted = f"The group's members cannot be listed, so a host may be missing. {why}"
             picture = self._with_own_host(log, members, overview)
+            picture.unlisted = unlisted
         if self.is_alone and not self.is_this_host and self.obstacle is not None:
             picture.hosts = [each for each in picture.hosts if each.standing != "not bound"]
             picture.notice = f"Only this host can be reached. {self.obstacle}"
@@ -135,6 +138,7 @@ class Desk:
         failures = [
             f"{each.name}: {NOT_BOUND}" for each in hosts if each.standing == "not bound" and not order.is_trial
         ]
+        failures += [picture.unlisted] * bool(picture.unlisted and order.hosts is None and not order.is_trial)
         asked = [
             each for each in hosts if each.standing == "reporting" or (each.standing == "silent" and each.is_member)
         ]

@@ -9,6 +9,7 @@ from kafkasup.shared.ipc.rules import all_pauses
 from kafkasup.shared.ipc.rundir import RunDir
 from kafkasup.supervisor.control import ask_for_overview
 from kafkasup.supervisor.holders import owned_partitions
+from kafkasup.worker.core.origin import label
 
 _POLL_S = 0.1
 _PATIENCE_S = 10
@@ -56,6 +57,9 @@ def wait_for_workers(run_dir: RunDir, wanted: dict[str, list[int]]) -> list[str]
             if chosen.covers(which)
             and (each.view.is_paused != pauses.covers(which) or (each.view.is_paused and each.is_in_a_call))
         ]
+        # Their successor may not have those partitions yet.
+        lingering = [which for each in overview.workers for which in each.lingering if which not in owned]
+        late += [label(which) for which in lingering if chosen.covers(which) and pauses.covers(which)]
         if not late and (is_known or (wanted and not pauses.topics)):
             return []
         if late and time.monotonic() > written_at + _PATIENCE_S:

@@ -23,7 +23,9 @@ def obey(order: Order, run_dir: RunDir, *, is_for_group: bool) -> Answer:
         case "pause":
             if not is_for_group:
                 change_own_pauses(run_dir, order.topics, is_paused=True)
-            return Answer(lines=wait_for_workers(run_dir, order.topics))
+            if late := wait_for_workers(run_dir, order.topics):
+                raise Trouble(f"{late[0]} The pause holds. Run the command again to wait for that.")
+            return Answer()
         case "resume":
             lifted = change_own_pauses(run_dir, order.topics, is_paused=False)
             return Answer(lines=[f"Resumed {lifted}."] * bool(lifted.topics) + wait_for_workers(run_dir, order.topics))

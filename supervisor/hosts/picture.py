@@ -59,6 +59,8 @@ class Picture(msgspec.Struct, kw_only=True):
     """The latest first."""
     notice: str = ""
     """Why it shows less than the whole group."""
+    unlisted: str = ""
+    """Why the group's members are not known."""
 
     @property
     def topics(self) -> dict[str, int]:
@@ -74,6 +76,7 @@ class Picture(msgspec.Struct, kw_only=True):
     def findings(self) -> list[Finding]:
         """The gravest first."""
         found = [*(each for host in self.hosts for each in _of_host(host)), *of_rules(self.rules)]
+        found += [Finding("PROBLEM", "", self.unlisted)] * bool(self.unlisted)
         ranks = "DOWN", "HELD", "PROBLEM", "UNBOUND", "PAUSED", "LIMIT", "WAIT"
         return sorted(found, key=lambda each: (ranks.index(each.kind), -(each.held.seconds if each.held else 0)))
 

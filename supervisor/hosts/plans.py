@@ -45,8 +45,15 @@ def plan_resume(desk: Desk, topics: list[str], partition_lists: list[str]) -> Pl
     before = pauses_of("", (picture := desk.look()).rules)
     # A topic that is no longer read can still be resumed.
     paused = {*before.topics, *(own.topics if (own := desk.own_pauses()) else ())} - {ALL}
-    known = dict.fromkeys(paused, 0) | _known_topics(desk, picture, [*topics, *paused])
+    unreported = [] if desk.is_alone else sorted(paused - picture.topics.keys())
+    known = dict.fromkeys(paused, 0) | desk.group.counts_of(unreported) if unreported else dict.fromkeys(paused, 0)
+    known |= _known_topics(desk, picture, topics)
     wanted = _wanted(topics, partition_lists, known)
+    if ALL in before.topics and ALL not in wanted and not picture.topics:
+        raise Trouble(
+            "All topics are paused, and no host is running that could say which others have to stay so. Start one "
+            "first, or resume all. Nothing was changed."
+        )
     if topics or any(parse_partitions(each).topic for each in partition_lists):
         _check(wanted, known, before.joined(own or before), picture)
     after = Pauses("") if ALL in wanted else _spelled_out(before, known)

@@ -101,15 +101,13 @@ if os.environ["HANGS"] == "claim":
 
 @pytest.mark.long
 @pytest.mark.parametrize("handler", ["handle", "handle_async"])
-def test_a_reload_warns_of_long_calls_and_says_how_many_it_cut_off(scene, handler):
+def test_a_reload_cuts_off_no_call_that_outlasts_drain_timeout(scene, handler):
     scene.topic(1)
     scene.write_app(f"app = App()\napp.handler()({handler})")
     scene.produce(keyed(3, 3, **{"wait" if handler == "handle" else "until": "go"}))
     supervisor = scene.start("--drain-timeout", 0.5, "--attempts", 1)
     wait_until(lambda: len(scene.history.runs()) == 3, "all are in their handler")
     supervisor.wait_until_it_says("has taken longer than drain_timeout, 0.5 s")
-    done = scene.command("reload")
-    assert (done.returncode, "has taken longer than drain_timeout" in done.stderr) == (0, True)
-    assert "Reloaded, but 3 calls were still running after drain_timeout" in done.stdout
+    scene.succeed("reload")
     scene.open_gate("go")
-    scene.assert_promises(run_again=3)
+    scene.assert_promises()

@@ -89,7 +89,8 @@ def test_its_partition_goes_to_no_other_host_while_it_runs(scene, is_paused):
     scene.topic(1)
     supervisor, old, long, _ = start_long_call(scene, "--drain-timeout", 2)
     if is_paused:
-        assert "still running" in scene.succeed("pause", "--this-host")
+        done = scene.command("pause", "--this-host")
+        assert (done.returncode, "still running" in done.stderr) == (1, True)
     scene.succeed("reload")
     scene.start(host="b")
     supervisor.process.terminate()
@@ -97,6 +98,22 @@ def test_its_partition_goes_to_no_other_host_while_it_runs(scene, is_paused):
     assert not is_alive(old) and supervisor.wait() == 0
     scene.open_gate("gate")
     scene.wait_no_lag()
+
+
+@pytest.mark.long
+def test_a_rebalance_ends_the_old_worker_before_its_partition_moves(scene):
+    scene.topic(2)
+    calls = scene.produce([{"key": "k", "value": {"wait": "gate"}, "partition": number} for number in (0, 1)])
+    supervisor = scene.start("--drain-timeout", 2)
+    (old,) = {scene.wait_started(each).pid for each in calls}
+    scene.succeed("reload")
+    successor = supervisor.pids()
+    scene.start(host="b")
+    wait_until(lambda: len(scene.history.runs()) > 2, "one runs again")
+    assert not is_alive(old)
+    scene.open_gate("gate")
+    scene.wait_no_lag()
+    assert supervisor.pids() == successor
 
 
 @pytest.mark.parametrize(
@@ -154,7 +171,7 @@ def test_a_job_hears_that_it_is_waited_for(scene, cause):
     scene.produce(keyed(1, 1))
     scene.start()
     wait_until(scene.said, "it begins")
-    assert "still running" not in scene.succeed(cause)
+    scene.succeed(cause)
     assert scene.said()[:2] == [["began", False], ["saved"]]
     if cause != "reload":
         scene.start() if cause == "stop" else scene.succeed("resume")

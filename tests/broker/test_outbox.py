@@ -11,6 +11,7 @@ from kafkasup.stores import Outbox
 from tests.support.databases import Database
 from tests.support.pipeline import Pipeline
 from tests.support.scene import keyed
+from tests.support.supervisor import is_alive
 from tests.support.waiting import wait_until
 
 PLAIN = """
@@ -177,6 +178,38 @@ def test_a_web_apps_events_are_published_once_and_a_bad_row_blocks_only_its_key(
     wait_until(lambda: web.published(f"{web.topic}-later") == [52], "the row of the new topic is published")
     assert "x" * 50 not in supervisor.log()
     assert supervisor.stop() == 0
+
+
+@pytest.mark.long
+def test_a_backlog_passes_a_topic_with_a_small_limit_that_the_login_may_not_see(scene, request):
+    web = WebApp(scene, Database.new("sqlite", request))
+    web.add(200, pad=500)
+    scene.kafka.deny(web.topic, "DESCRIBE_CONFIGS")
+    scene.kafka.allow_transactions(scene.group)
+    web.start(*scene.kafka.login_flags())
+    web.wait_published()
+
+
+@pytest.mark.long
+def test_a_batch_is_found_by_its_mark_even_if_the_topic_of_marks_was_made_again(scene, request):
+    web, marks = WebApp(scene, Database.new("sqlite", request)), f"_kafkasup-{scene.group}-outbox"
+    supervisor = web.start()
+    for _ in range(3):
+        web.add(5)
+        web.wait_published()
+    scene.kafka.delete_topic(marks)
+    scene.kafka.create_topic(1, marks, cleanup_policy="compact")
+    web.database.sql(
+        "CREATE TRIGGER kept BEFORE DELETE ON kafkasup_outbox WHEN old.id > 15 BEGIN SELECT RAISE(FAIL, 'no'); END"
+    )
+    web.add(1)
+    web.wait_published()
+    os.kill(pid := supervisor.pids()[0], signal.SIGKILL)
+    wait_until(lambda: not is_alive(pid), "it dies")
+    web.database.sql("DROP TRIGGER kept")
+    web.add(1)
+    wait_until(lambda: not web.database.sql("SELECT 1 FROM kafkasup_outbox"), "the outbox empties")
+    web.wait_published()
 
 
 @pytest.mark.long

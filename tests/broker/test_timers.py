@@ -159,3 +159,33 @@ def test_a_window_closes_once_and_a_late_record_keeps_its_origin(scene):
     headers = dict(letters[sent[-1]].headers())
     assert (letters[sent[-1]].key(), headers["kafka_dlt-exception-fqcn"]) == (b"k", b"kafkasup.Late")
     assert (headers["kafka_dlt-original-topic"], "kafkasup_origin" in headers) == (topic.encode(), False)
+
+
+@pytest.mark.long
+def test_a_longer_grace_opens_no_closed_window_and_keeps_an_open_one_open(scene):
+    out = scene.topic(1) and scene.kafka.create_topic(1)
+    source = """
+        from kafkasup import State
+        app, sums = App(), State("sums", int, window=1, grace={grace})
+
+        @app.handler(state=sums)
+        def add(record, context):
+            context.state = (context.state or 0) + 1
+
+        @app.on_close(sums)
+        def closed(window, context):
+            context.send({out!r}, context.state, key=window.key)
+    """
+    scene.write_app(source.format(grace=0, out=out))
+    closed, still_open = {"key": "closed", "timestamp": now_ms()}, {"key": "open", "timestamp": now_ms() + 15_000}
+    scene.produce([closed, still_open])
+    first = scene.start()
+    wait_until(lambda: scene.kafka.read(out), "the first closes")
+    assert first.stop() == 0
+    scene.write_app(source.format(grace=10**6, out=out))
+    scene.start()
+    wait_until(lambda: now_ms() > still_open["timestamp"] + 3000, "the old grace is over")
+    late, _ = scene.produce([closed, still_open])
+    scene.wait_no_lag()
+    assert (list(scene.dead_letters()), [each.key() for each in scene.kafka.read(out)]) == ([late], [b"closed"])
+    assert "2" in scene.succeed("state", "get", "sums", "open").split()

@@ -164,3 +164,16 @@ def test_a_pause_outlives_its_topic_and_can_be_set_before_any_host_runs(scene):
     scene.wait_finished(scene.produce(keyed(2, 2), witness))
     assert not any(map(scene.runs_of, held))
     assert [each["topic"] for each in Laptop(scene).status()["pauses"]] == [topic]
+
+
+@pytest.mark.long
+def test_a_narrow_resume_lifts_nothing_else_though_no_host_says_what_it_reads(scene):
+    topic, laptop = scene.topic(3), Laptop(scene)
+    laptop.succeed("pause")
+    done = laptop.run("resume", topic)
+    assert (done.returncode, [each["topic"] for each in laptop.status()["pauses"]]) == (1, ["*"])
+    laptop.succeed("resume")
+    laptop.succeed("pause", topic)
+    scene.start(topics=[scene.topic(1)]).wait_running()
+    laptop.succeed("resume", f"{topic}:1")
+    assert sorted(each["partition"] for each in laptop.status()["pauses"]) == [0, 2]

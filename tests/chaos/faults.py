@@ -113,8 +113,7 @@ def scale(world, fault, draw):
 @contextlib.contextmanager
 def paused(world, fault, partitions):
     """For the whole group, by one command on host a."""
-    command = "pause", world.topic, "-p", ",".join(map(str, partitions))
-    wait_until(lambda: "still running" not in world.command("a", *command), "it pauses", PATIENCE_S)
+    world.command("a", "pause", world.topic, "-p", ",".join(map(str, partitions)))
     since = time.monotonic()
     yield
     fault.pause = Pause(partitions, since, time.monotonic())

@@ -1,8 +1,12 @@
 """What is particular to async stores. Their guards are tested with the plain ones', in test_transactions.py."""
 
+import asyncio
+from contextlib import suppress
+
 import pytest
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import create_async_engine
+from sqlalchemy.util import greenlet_spawn
 
 from kafkasup import App, Record
 from kafkasup.stores import IdTable, OffsetTable
@@ -49,6 +53,33 @@ def test_a_handlers_own_transaction_is_a_savepoint(form):
 
     assert run(app, [Record(key=b"same")] * 2).dead_letters == []
     assert form.entries() == [2]
+
+
+@on(*each_async(["postgres"]))
+@pytest.mark.parametrize("fails", [True, False])
+def test_a_task_that_outlives_its_attempt_costs_no_later_record_its_commit(form, fails):
+    app, strays = App(), []
+
+    async def write_late(db):
+        await asyncio.sleep(0.05)
+        with suppress(Exception):
+            await greenlet_spawn(form.execute, db, "INSERT INTO entries VALUES (99)" if fails else "SELECT 1")
+
+    @app.middleware
+    async def wait_for_strays(records, context):
+        await asyncio.gather(*strays)
+        yield
+
+    @app.handler(store=OffsetTable(form.given))
+    async def handle(record, context):
+        await greenlet_spawn(form.write, context.connection, record.offset)
+        if not strays:
+            strays.append(asyncio.create_task(write_late(context.connection)))
+            if fails:
+                raise ValueError
+
+    assert run(app, [Record()] * 3).dead_letters == []
+    assert form.entries() == [0, 1, 2]
 
 
 def test_a_handler_and_a_store_that_do_not_fit_are_refused_at_once():

@@ -3,9 +3,11 @@
 import asyncio
 import random
 import threading
+from bisect import bisect
 from contextlib import closing, contextmanager, suppress
 
 import django.db
+import psycopg
 import pytest
 
 from kafkasup import SendError
@@ -14,9 +16,10 @@ from kafkasup.shared.sql.database import database_of
 from kafkasup.stores import Outbox
 from kafkasup.testing import capture
 from kafkasup.worker.relay import relay as relay_module
+from kafkasup.worker.relay import table
 from kafkasup.worker.relay.publisher import Refused
 from kafkasup.worker.relay.relay import Relay
-from tests.support.async_forms import AsyncEngineForm, each_async
+from tests.support.async_forms import AsyncEngineForm, AsyncPsycopgForm, each_async
 from tests.support.databases import KINDS
 from tests.support.store_forms import DjangoForm, EngineForm, SessionForm, each, on
 from tests.support.waiting import wait_until
@@ -172,6 +175,56 @@ def test_a_row_that_commits_late_is_not_lost_and_holds_no_other_key_back(form, o
         assert model.values() == [2]
     drain(relay)
     assert model.values() == [2, 1]
+
+
+@on("postgres connect")
+def test_a_commit_between_a_relays_two_reads_reorders_nothing(form, outbox, model, new_relay, monkeypatch):
+    with transaction(form) as slow:
+        for value in 1, 2:
+            outbox.send(slow, "t", value, key="slow")
+            send(form, outbox, 10 * value)
+        monkeypatch.setattr(table, "bisect", lambda *given: slow.commit() or bisect(*given))
+        drain(new_relay())
+    assert model.values() == [10, 20, 1, 2]
+
+
+@on(*each(), *each_async())
+def test_an_event_outside_a_transaction_is_refused(form, outbox):
+    async def add():
+        db = await (form.engine.connect() if isinstance(form, AsyncEngineForm) else form.given())
+        try:
+            await outbox.asend(db, "t", 1)
+        finally:
+            await db.close()
+
+    if isinstance(form, EngineForm | AsyncEngineForm):
+        form.set_up(isolation_level="AUTOCOMMIT")
+    elif not isinstance(form, DjangoForm):
+        form.set_up(**{"isolation_level": None} if form.database.kind == "sqlite" else {"autocommit": True})
+    with pytest.raises(SendError, match="in no transaction"):
+        if isinstance(form, AsyncPsycopgForm):
+            asyncio.run(add())
+        elif isinstance(form, DjangoForm):
+            outbox.send(django.db.connection, "t", 1)
+        else:
+            send(form, outbox, 1)
+    assert rows(form) == 0
+
+
+@pytest.mark.long
+@on("postgres connect")
+def test_a_relay_that_freezes_inside_a_transaction_keeps_no_other_out_for_long(form, outbox, model, new_relay):
+    def takes_over():
+        with suppress(psycopg.errors.LockNotAvailable):
+            drain(second)
+        return model.values()
+
+    drain(first := new_relay())
+    second = new_relay()
+    send(form, outbox, 1)
+    with pytest.raises(psycopg.Error):
+        first._in_transaction(lambda *_: wait_until(takes_over, "the other publishes"))
+    assert model.values() == [1]
 
 
 @on(*SERVERS)

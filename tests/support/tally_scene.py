@@ -83,7 +83,7 @@ class Tally:
         wait_until(
             lambda: not promises.inexact_state(records, steps, self.stored()), lambda: self._why(records, steps), 5
         )
-        assert promises.fired_early(steps, given_up) == []
+        assert not (wrong := promises.fired_early(steps, given_up)), wrong[:5]
         return steps
 
     def _why(self, records, steps):

@@ -170,6 +170,24 @@ def test_a_refusal_by_the_hosts_rate_limit_is_not_asked_for_again_for_each_parti
     assert len(asked) == 1
 
 
+def test_a_groups_limit_holds_for_a_handler_that_is_quick_enough_for_long_runs():
+    bare, ran = BareCore(), []
+    bare.fetch(bare.open(), [b"a", b"b"] * 2000)
+    while len(ran) < 200:
+        ran += bare.run_whole(bare.take(), each_s=1e-6)
+    run = bare.take()
+    assert len(run.jobs) > 10
+    ran += bare.run_whole(run, each_s=1e-6)
+    bare.core.limit({"orders": 100}, began := bare.now)
+    before = len(ran)
+    while bare.now < began + 1:
+        bare.now += 0.001
+        ran += bare.run_whole(run, each_s=1e-6) if (run := bare.take()) else []
+    assert 50 < len(ran) - before <= 101
+    for own in ([n for n in ran if n % 2 == rest] for rest in (0, 1)):
+        assert own == list(range(own[0], own[-1] + 1, 2))
+
+
 def test_a_bad_record_is_given_up_as_it_fails_even_in_a_hand_over():
     bare = BareCore()
     bare.fetch(partition := bare.open(), [b"ann"])

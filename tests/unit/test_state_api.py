@@ -154,6 +154,53 @@ def test_ttl_counts_from_the_last_change_and_leaves_timers_alone():
     assert (seen, outcome.state["s"]) == ([None, 1, 2, None, None], {})
 
 
+def test_a_timer_that_was_set_in_the_past_does_not_shorten_the_ttl():
+    def owe(record, context):
+        seen.append(context.state)
+        context.state = context.state or context.set_timer("overdue", at=START - 40_000) or 1
+
+    seen = []
+    run_with(State("s", int, ttl=30), owe, [at(0), at(29)], count)
+    assert seen == [None, 2]
+
+
+def test_a_record_with_an_earlier_time_does_not_shorten_the_ttl():
+    records = [at(0), at(50), at(10, partition=1), at(100, partition=1)]
+    assert run_with(State("s", int, ttl=60), count, records, key=lambda record: record.key).state["s"] == {b"k": 4}
+
+
+class Aliased(pydantic.BaseModel):
+    total: int = pydantic.Field(0, serialization_alias="Total")
+
+
+class Secret(pydantic.BaseModel):
+    token: pydantic.SecretStr
+
+
+@dataclass(eq=False)
+class Unequal:
+    pairs: list
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "is_kept"),
+    [
+        (dict, {7: 100}, False),
+        (dict, {"at": timedelta(1)}, False),
+        (list, [float("nan")], False),
+        (Aliased, Aliased(total=1), False),
+        (Secret, Secret(token="4111"), False),
+        (dict[int, timedelta], {7: timedelta(1)}, True),
+        (list, [(1, "a")], True),
+        (Unequal, Unequal([(1, 2)]), True),
+    ],
+)
+def test_a_value_that_would_read_back_as_another_is_refused(kind, value, is_kept):
+    outcome = run_with(State("s", kind), lambda record, context: setattr(context, "state", value), [at(0)])
+    assert ["as another value" in str(each) for each in errors(outcome)] == [True] * (not is_kept)
+    assert "4111" not in str(errors(outcome))
+
+
 def closed_windows(state, records):
     closed = []
 

@@ -23,7 +23,8 @@ _IS_UNUSABLE = re.compile(r"does not exist|doesn't exist|no such table|denied")
 def in_transaction(call: Step, handler: Handler, context: Context) -> Step:
     store, is_batch = handler.store, handler.batch_size is not None
     assert store is not None
-    database, save = store._database, _saving(store._database, context) if store._database and context._outbox else None
+    database = store._database
+    save = _saving(database, context) if database and context._outbox_name else None
 
     def mark_and_call(call: Step, given: Any) -> None:
         assert context._assignment is not None
@@ -39,7 +40,7 @@ def in_transaction(call: Step, handler: Handler, context: Context) -> Step:
                 if sent and (keep := save if database else context._deliver) is not None:
                     keep(saved := sent.copy())
                     del sent[: len(saved)]
-        if saved:
+        if saved and context._on_saved is not None:
             context._on_saved(saved)
 
     if not handler.function.is_async:
@@ -54,7 +55,7 @@ def _saving(database: Database, context: Context) -> Callable[[list[Output]], No
 
     def save(outputs: list[Output]) -> None:
         try:
-            for step in adding(context._outbox, outputs):
+            for step in adding(context._outbox_name, outputs):
                 database.current.run(*step)
         except Exception as error:
             # The relay makes the table as the worker starts. A database's own words might quote the record.

@@ -398,6 +398,9 @@ class Partition:
         handler, first = branch.handler, branch.ready[0]
         is_wide = width > 1 and handler.run_length == 1 == len(first) and first[0].batch is None
         jobs = branch.take_wide(width) if is_wide else branch.take(1 if is_single else handler.run_length)
+        if is_single and len(jobs) > 1:  # They were grouped for a longer run.
+            self._sorter.lanes.free([], jobs[0], jobs[1:])
+            del jobs[1:]
         self.running += len(jobs)
         cells, is_behind = self._ledger.cells, self._outbox.holds_lanes_back
         return Run(self.origin, handler.route, thread, now, jobs, cells, is_behind, is_wide)

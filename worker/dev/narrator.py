@@ -82,7 +82,8 @@ class Narrator:
             on_saved = context._on_saved
 
             def note_saved(outputs: list[Output]) -> None:
-                on_saved(outputs)
+                if on_saved is not None:
+                    on_saved(outputs)
                 delivered.extend(outputs)
 
             context._on_saved = note_saved

@@ -35,8 +35,9 @@ class Ending(NamedTuple):
 class LongCalls:
     """For one slot. No method raises for a disk that is full or gone."""
 
-    def __init__(self, run_dir: RunDir, slot: int, member_ids: list[str]) -> None:
-        self._folder, self._slot, self._ids = run_dir.boards, slot, member_ids
+    def __init__(self, run_dir: RunDir, slot: int, terms: list[str]) -> None:
+        """Calls pass only between workers with the same `terms`: member ids, timeouts and whether they lend."""
+        self._folder, self._slot, self._terms = run_dir.boards, slot, terms
         self._offer = self._folder / f"{os.getpid()}.succeeds-{slot}"  # The parent removes it with its board.
         self.left: dict[RecordId, IO[bytes]] = {}
         """This worker's, which it is finishing."""
@@ -47,7 +48,7 @@ class LongCalls:
 
     def offer_to_succeed(self) -> None:
         with contextlib.suppress(OSError):
-            write_whole(self._offer, json.dumps(self._ids).encode())
+            write_whole(self._offer, json.dumps(self._terms).encode())
 
     def inherit(self) -> None:
         """Call with the slot's lock held."""
@@ -79,13 +80,18 @@ class LongCalls:
         """Returns once none of them runs, and says how many it had to cut off for that."""
         while any(map(self.is_running, records)) and may_wait():
             time.sleep(_LOOK_EVERY_S)
+        count = self.cut_off(records)
+        for record in records:
+            self.take(record)
+        return count
+
+    def cut_off(self, records: Collection[RecordId]) -> int:
+        """Kills the workers that still run any of them. Returns how many those were running."""
         for record in (late := list(filter(self.is_running, records))):
             with contextlib.suppress(ProcessLookupError, KeyError):
                 os.kill(self.inherited[record], signal.SIGKILL)
         while any(map(self.is_running, late)):
             time.sleep(_LOOK_EVERY_S)
-        for record in records:
-            self.take(record)
         return len(late)
 
     def inherited_of(self, partitions: Collection[PartitionId]) -> list[RecordId]:
@@ -97,8 +103,8 @@ class LongCalls:
         return bool(self._offers())
 
     def has_heir(self) -> bool:
-        """Whether the successor has our member ids, and so gets our partitions."""
-        return self._offers() == [self._ids]
+        """Whether the successor has our terms, and so gets our partitions."""
+        return self._offers() == [self._terms]
 
     def leave(self, records: Collection[RecordId]) -> bool:
         """Returns whether the disk has taken them. If so, `end` or `take_back` has to follow."""

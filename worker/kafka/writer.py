@@ -196,6 +196,7 @@ class Writer:
         sizes = [each.size for each in too_large]
         if len(sizes) > 1 and max(sizes) < self._batch_bytes:
             self._batch_bytes = max(min(self._batch_bytes, sum(sizes)) // 2, *sizes)
+            self.destinations.least_bytes = min(self.destinations.least_bytes, self._batch_bytes)  # For its successors.
             _failed(too_large, KafkaException(AGAIN))
 
 

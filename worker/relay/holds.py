@@ -16,8 +16,7 @@ _NAMED = 3
 
 @dataclass
 class _OfTopic:
-    keys: set[int] = field(default_factory=set)
-    """Their hashes."""
+    key_hashes: set[int] = field(default_factory=set)
     named: list[tuple[Row, str]] = field(default_factory=list)
     """The first that were refused, each with the reason."""
     rows: int = 0
@@ -38,7 +37,7 @@ class Holds:
         chosen, held, suspects = list[Row](), list[Row](), 0
         for row in rows:
             topic, key = row.output.topic, row.output.key
-            is_behind = key is not None and topic in self.topics and hash(key) in self.topics[topic].keys
+            is_behind = key is not None and topic in self.topics and hash(key) in self.topics[topic].key_hashes
             if (why := "" if is_behind else self._refused.pop(row.id, "") or check(row)) or is_behind:
                 self._hold(row, why, now)
                 held.append(row)
@@ -74,7 +73,7 @@ class Holds:
         own.rows += 1
         self._suspects.discard(row.id)
         if row.output.key is not None:
-            own.keys.add(hash(row.output.key))
+            own.key_hashes.add(hash(row.output.key))
         if why and len(own.named) < _NAMED:
             own.named.append((row._replace(output=replace(row.output, value=None, headers=None)), why))
         if own.rows == 1:

@@ -7,6 +7,7 @@ A relay that finds a batch in the table looks for that mark, and so learns wheth
 import contextlib
 import time
 from contextlib import closing
+from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException
 
@@ -29,6 +30,13 @@ def marks_topic_of(group: str) -> str:
     return f"_kafkasup-{as_topic_name(group)}-outbox"
 
 
+class _Mark(Output):
+    offset: int = 0
+
+    def __call__(self, error: Any, message: Any = None) -> None:
+        self.error, self.offset = error, 0 if error else message.offset() or 0
+
+
 class Refused(Exception):
     def __init__(self, rows: list[Row], why: str) -> None:
         self.rows, self.why = rows, why
@@ -45,7 +53,7 @@ class Publisher:
         self.group, self.since = settings.live_group * is_exact, 0
         self._writer = self._connect(self.group)
         if is_exact:
-            self.since = self._bounds(self.group)[1]
+            self.since = max(self._bounds(self.group)[1] - 1, 0)
 
     def close(self) -> None:
         self._writer.close()
@@ -65,7 +73,8 @@ class Publisher:
             self._connect(batch.group).close()
         # To the high watermark, because another relay's open transaction can hide the mark.
         which, (first, end) = (marks_topic_of(batch.group), 0), self._bounds(batch.group)
-        position, until = max(batch.since, first), time.monotonic() + 3 * _PATIENCE_S
+        # It is past the end if the topic has been made again.
+        position, until = batch.since if first < batch.since < end else first, time.monotonic() + 3 * _PATIENCE_S
         with closing(self._cluster.logs.reader()) as reader:
             reader.add(which, position)
             while position < end:
@@ -81,10 +90,10 @@ class Publisher:
     def publish(self, rows: list[Row], token: str) -> None:
         """Raises Refused. It never connects again by itself: that would shut out a relay which has taken over."""
         outputs, writer = [each.output for each in rows], self._writer
+        mark = _Mark(marks_topic_of(self.group), token.encode(), self._id.encode(), FRAMING_BYTES + 50, None, 0)
         until = time.monotonic() + _PATIENCE_S + sum(each.size for each in outputs) / 100_000
         if self.group:
-            key, value = self._id.encode(), token.encode()
-            outputs.append(Output(marks_topic_of(self.group), value, key, FRAMING_BYTES + 50, None, 0))
+            outputs.append(mark)
         try:
             if self.group:
                 writer.producer.begin_transaction()
@@ -94,7 +103,7 @@ class Publisher:
         except KafkaException as error:
             raise Trouble(f"A transaction has failed: {error.args[0].str()}.") from None
         if not failed:
-            self.since += 2 * bool(self.group)  # A mark, and its transaction's end.
+            self.since = mark.offset
             return
         with contextlib.suppress(KafkaException):
             if self.group:
@@ -105,7 +114,8 @@ class Publisher:
         raise Trouble(f"Topic {cause.topic} does not take its records: {cause.error.str()}.")
 
     def _connect(self, group: str) -> Writer:
-        config = outputs_config(self._settings, group and f"{group}-outbox-{self._id}") | {"linger.ms": 1}
+        config = outputs_config(self._settings, group and f"{group}-outbox-{self._id}")
+        config |= {"linger.ms": 1, "delivery.report.only.error": False}
         if group:
             config |= {
                 "transaction.timeout.ms": int(self._settings.producer.get("transaction.timeout.ms", _TRANSACTION_MS))

@@ -15,7 +15,7 @@ from kafkasup.shared.sql.outbox_rows import VERSION, output_of
 _MOST_ROWS, _MOST_BYTES, _AT_ONCE = 5000, 4 << 20, 5000
 _WAITING = "FROM kafkasup_outbox WHERE name = %s AND held <= 0 ORDER BY held, id LIMIT %s"
 """Put so, only the index that has this order can serve it, whatever the planner's statistics say."""
-_BETWEEN = "FROM kafkasup_outbox WHERE name = %s AND held = 0 AND id BETWEEN %s AND %s ORDER BY id LIMIT %s"
+_BETWEEN = "FROM kafkasup_outbox WHERE name = %s AND held = 0 AND id BETWEEN %s AND %s ORDER BY id"
 """It does not walk again over the rows that PostgreSQL has yet to vacuum."""
 
 
@@ -81,7 +81,9 @@ class OutboxTable:
             return []
         count = min(bisect(list(accumulate([size for _, size in found])), _MOST_BYTES) + 1, len(found))
         query, ends = f"SELECT id, added_at, topic, size, record {_BETWEEN}", (found[0][0], found[count - 1][0])
-        return [_row_of(*each) for each in self._db.query(query, [self._name, *ends, count])]
+        # A transaction that has committed since may have an earlier row of its key outside that range.
+        ids = {number for number, _ in found}
+        return [_row_of(*each) for each in self._db.query(query, [self._name, *ends]) if each[0] in ids]
 
     def delete(self, ids: Sequence[int]) -> None:
         self._by_id("DELETE kafkasup_outbox FROM {table}" if self._is_mysql else "DELETE FROM {table}", ids)

@@ -40,7 +40,8 @@ class Inherited:
         self._end(records, handler)
 
     def _is_running(self, records: list[RecordId]) -> bool:
-        if (is_running := any(map(self.calls.is_running, records))) and self._shutdown.is_making_way:
+        is_running = any(map(self.calls.is_running, records))
+        if is_running and self._shutdown.is_making_way and self.calls.has_heir():
             raise Postponed  # The next worker inherits it in turn.
         return is_running
 

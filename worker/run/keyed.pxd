@@ -18,4 +18,4 @@ cdef class Keyed:
 
 cdef _decoded(state, data)
 cdef _encoded(state, value)
-cdef _check_fit(state, data)
+cdef _check_fit(state, data, value)

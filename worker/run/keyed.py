@@ -8,6 +8,7 @@ from kafkasup.shared.api.state import Duration, State, milliseconds
 from kafkasup.worker.app.errors import UnreadableState
 from kafkasup.worker.app.layouts import Layout
 from kafkasup.worker.core.changes import Change
+from kafkasup.worker.state.alike import is_alike
 from kafkasup.worker.state.entries import CLOSE, TIMED, changed, pack, unpack
 
 _YEAR_2001_MS, _LATEST_MS, _LONGEST_NAME = 1_000_000_000_000, 140_000_000_000_000, 200
@@ -55,9 +56,11 @@ class Keyed:
         """None if it is as it was. Raises TypeError."""
         state, data = self._state, b""
         if self.value is not None and (data := _encoded(state, self.value)) != self._data:
-            _check_fit(state, data)
+            _check_fit(state, data, self.value)
         if self._is_assigned or data != self._data:
-            self._expires = self._time + state._ttl_ms if state._ttl_ms else 0
+            # A forwarded record, or a timer that was set in the past, may have an earlier time than the last change.
+            changed_at = max(self._time, self._since) if self._since < _LATEST_MS else self._time
+            self._expires = max(self._expires, changed_at + state._ttl_ms) if state._ttl_ms else 0
         if self._closes:
             self._timers = {CLOSE: self._closes} if data else None
         value = pack(data, self._timers or {}, self._expires) if self._timers or self._expires else data or None
@@ -93,12 +96,18 @@ def _encoded(state: State, value: Any) -> bytes:
         raise TypeError(f"context.state cannot be stored in state {state.name}: {redacted(error)}") from None
 
 
-def _check_fit(state: State, data: bytes) -> None:
-    """Or the key's next record would be the one to fail, and for ever."""
+def _check_fit(state: State, data: bytes, value: Any) -> None:
+    """Or the key's next record would be the one to fail, and for ever. Or it would build on another value."""
     try:
-        state._quick(data)
+        read_back = state._quick(data)
     except Exception:
         try:
-            state._from_json(data)
+            read_back = state._from_json(data)
         except Exception as error:
             raise TypeError(f"context.state does not fit the type of state {state.name}: {error}") from None
+    if not (read_back is value or is_alike(value, read_back)):
+        raise TypeError(
+            f"context.state would read back from state {state.name} as another value, because it is stored as JSON. "
+            "Give the state a type that names its keys and values, such as dict[int, Decimal]. A model must write each "
+            "field as it reads it."
+        )

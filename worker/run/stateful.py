@@ -71,12 +71,17 @@ class StateSteps:
         context, has_function = self._context, self._handler.role == "timers"
 
         def call_or_tidy(record: Any) -> Any:
-            job = context._caller.job
-            entry = unpack((before := context._caller.shard.get(job.value)).value)
+            job, shard = context._caller.job, context._caller.shard
+            entry = unpack((before := shard.get(job.value)).value)
             if (name := timer_of(job, entry)) is not None:
-                if has_function and isinstance(owner_of(job.value), Window) != self._layout.has_timers:
+                owner, grace_ms = owner_of(job.value), self._layout.state._grace_ms
+                if isinstance(owner, Window) and owner.end > max(job.time - grace_ms, shard.closed_until):
+                    after = pack(entry.data, {name: owner.end + grace_ms}, 0)  # The grace has been raised.
+                elif has_function and isinstance(owner, Window) != self._layout.has_timers:
                     return call(FetchedRecord(job.message, None, record.attempt))
-                context._outputs.append(changed(before, pack(*after_firing(job.value, entry, name))))
+                else:
+                    after = pack(*after_firing(job.value, entry, name))
+                context._outputs.append(changed(before, after))
             elif entry.expires == job.time:
                 context._outputs.append(changed(before, pack(b"", entry.timers, 0)))
             context._count_upkeep()
@@ -135,17 +140,18 @@ class StateSteps:
         time, stamp = max(job.time, self._input_time), record.timestamp
         since = time if stamp is None else stamp
         if not state._window_ms:
-            return [(record, Keyed.__new__(Keyed).open(layout, caller.shard.get(OF_KEY + key), time, since))]
+            return [(record, Keyed.__new__(Keyed).open(layout, caller.shard.get(OF_KEY + key), job.time, since))]
         calls = []
         for window in windows_of(state, key, since):
-            if (due := window.end + state._grace_ms) > time:
+            due = window.end + state._grace_ms
+            if due > time and window.end > caller.shard.closed_until:
                 keyed = Keyed.__new__(Keyed).open(layout, caller.shard.get(window_key(window)), time, since)
                 keyed.close_at(due)
                 calls.append((record, keyed))
         if not calls:
             raise Late(
-                f"The record came {(time - due) / 1000:,.1f} s after its window of state {state.name} had closed. "
-                "A longer grace= keeps windows open for such records."
+                f"The record came {(time - window.end) / 1000:,.1f} s after the end of its window of state "
+                f"{state.name}, which had closed. A longer grace= keeps later windows open for such records."
             )
         return calls
 

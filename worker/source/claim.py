@@ -202,6 +202,8 @@ class Claim:
             histories=self._histories(attempts, end, refused),
             timeline=self._timeline(any(each.timer_route is not None for each in fed)),
         )
+        if self._shard is not None:
+            self._shard.start_at(self._time)
         return start, journal
 
     def _disagreement(self, shard: Shard) -> str:

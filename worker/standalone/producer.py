@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import confluent_kafka
 from confluent_kafka import KafkaError, KafkaException
+from msgspec.structs import replace
 
 from kafkasup.shared.api import capture
 from kafkasup.shared.api.outputs import Cause, Encode, GivenHeaders, Output, SendError, send_error
@@ -113,8 +114,7 @@ class _Link:
         written, largest = len(delivery.answers) - len(errors), max(delivery.outputs, key=lambda each: each.size)
         some = f" The broker has {written:,} of the {count:,} records." * (count > 1)
         if (refusal := next(filter(is_refusal, errors), None)) is not None:
-            largest.error = refusal
-            raise SendError(f"{refusal_of(largest)}{some}")
+            raise SendError(f"{refusal_of(replace(largest, error=refusal))}{some}")
         why = (self._last_error or (errors[0].str() if errors else "no answer")).rstrip(".")
         text = f"The broker has not confirmed a record for {largest.topic} in {self.timeout_s:g} s: {why}."
         raise send_error(f"{text} It may have been written all the same.{some}", Cause.TOPIC)

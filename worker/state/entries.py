@@ -51,6 +51,9 @@ class Head(msgspec.Struct, frozen=True):
     timed: int = 0
     deleted: int = 0
     """A checksum of the keys of all tombstones so far."""
+    grace: int = 0
+    closed_until: int = 0
+    """Windows that end by then may have closed under an earlier grace."""
 
 
 def unpack(value: bytes | None) -> Entry:

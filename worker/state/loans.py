@@ -13,8 +13,8 @@ _MOST_BYTES = 16 << 20
 
 
 class LentEntries:
-    def __init__(self, entries: dict[bytes, Change]) -> None:
-        self._entries = entries
+    def __init__(self, entries: dict[bytes, Change], closed_until: int) -> None:
+        self._entries, self.closed_until = entries, closed_until
 
     def get(self, key: bytes) -> Change:
         if key not in self._entries:  # It did not fit in the loan, so its owner gets the record back.
@@ -38,4 +38,4 @@ def entries_for(shard: Shard, jobs: list[Job]) -> LentEntries:
             entries[key] = shard.get(key)
             if (room_bytes := room_bytes - entries[key].size) < 0:
                 break
-    return LentEntries(entries)
+    return LentEntries(entries, shard.closed_until)

@@ -47,7 +47,7 @@ class Shard:
         self.layout, self.number, self.head, self.is_new = layout, number, head, is_new
         self.failure = ""
         """Why it cannot go on. It takes a new claim to find out more."""
-        self.has_met_new_key = False
+        self.has_met_new_key, self.closed_until = False, head.closed_until
         self._copy, self._is_damaged = copy, False
         self._young: dict[bytes, Change] = {}
         self._old: dict[bytes, Change] = {}
@@ -57,6 +57,12 @@ class Shard:
         self._young_bytes, self._room_bytes, self._ageing = 0, 1 << 20, threading.Lock()
         self.next_due = self._find_next_due()
         """Of the committed entries."""
+
+    def start_at(self, time: int) -> None:
+        """`time` is the committed clock. A longer grace must open no window again that has closed by then."""
+        if (grace := self.layout.state._grace_ms) > self.head.grace and not self.is_new:
+            self.closed_until = max(self.closed_until, time - self.head.grace)
+        self.head = msgspec.structs.replace(self.head, grace=grace, closed_until=self.closed_until)
 
     def get(self, key: bytes) -> Change:
         """Raises UnreadableState."""
