@@ -331,7 +331,7 @@ class _Worker:
             if self._sampler is not None:
                 self._sampler.tick()
             self._mail.read()
-            self._end_if_a_consumer_is_stuck()
+            self._end_if_a_thread_is_stuck()
             if not shutdown.requested:
                 threads.renew_worn()
                 if tuner is not None:
@@ -342,14 +342,17 @@ class _Worker:
                 begin_flush()
             thread.join(_TICK_S if parts.orders.has_slot and parts.orders.knows_group else _STANDBY_TICK_S)
 
-    def _end_if_a_consumer_is_stuck(self) -> None:
+    def _end_if_a_thread_is_stuck(self) -> None:
         """Closing a consumer and a sync commit have no timeout, and a thread cannot be killed."""
         parts = self._parts
         now = time.monotonic()
         # After a freeze of the whole process, the others get a tick to show that they are alive.
         was_frozen, self._looked_at = now - self._looked_at > 1, now
         oldest = parts.roster.oldest_turn(now)
-        if now - oldest > self._stuck_after_s and not (was_frozen or parts.shutdown.requested):
-            logger.error("A consumer has been stuck in the client for {:.0f} s. Replacing this process.", now - oldest)
+        why = "An outbox's database has not answered in time." * any(each.is_stuck(now) for each in parts.relays)
+        if now - oldest > self._stuck_after_s:
+            why = f"A consumer has been stuck in the client for {now - oldest:.0f} s."
+        if why and not (was_frozen or parts.shutdown.requested):
+            logger.error("{} Replacing this process.", why)
             signal.raise_signal(signal.SIGUSR1)
             parts.shutdown.request(parts.settings.drain_timeout, exit_code=EXIT_CRASHED)

@@ -73,7 +73,11 @@ if os.environ["HANGS"] == "claim":
     import sqlite3
     from kafkasup.stores import OffsetTable
     app = App()
-    app.handler(store=OffsetTable(lambda: hang_once("claim") or sqlite3.connect("store.db", timeout=20)))(handle)
+    def connect():
+        if not threading.current_thread().name.startswith("relay"):
+            hang_once("claim")
+        return sqlite3.connect("store.db", timeout=20)
+    app.handler(store=OffsetTable(connect))(handle)
 """
     )
     supervisors = {}

@@ -213,6 +213,24 @@ def test_a_batch_is_found_by_its_mark_even_if_the_topic_of_marks_was_made_again(
 
 
 @pytest.mark.long
+def test_a_relay_whose_database_never_answers_is_reported_and_replaced(scene, request):
+    web = WebApp(scene, Database.new("sqlite", request))
+    web.add(5)
+    scene.write_app(
+        RELAY
+        + """
+    if not os.path.exists("hung"):
+        open("hung", "w").close()
+        app = App()
+        app.relay(Outbox(threading.Event().wait))
+    """
+    )
+    supervisor = web.start("--handler-timeout", 1)
+    supervisor.wait_for(lambda: "does not answer" in supervisor.problems(), "it is reported")
+    web.wait_published()
+
+
+@pytest.mark.long
 def test_another_host_takes_over_from_one_that_freezes_or_stops_though_postgres_restarts(scene, postgres):
     web = WebApp(scene, Database(postgres.new_database()))
     hosts = {host: web.start(host=host) for host in "ab"}

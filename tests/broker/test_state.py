@@ -71,7 +71,7 @@ def test_a_borrower_gets_the_state_with_its_records(scene):
     supervisor.wait_running()
     timers = 0
     while not supervisor.metric("kafkasup_lent_records_total") > 100:
-        scene.produce([*keyed(400, 40, sleep=0.005), *keyed(10, 10, after=0.2, fail=1)])
+        scene.produce([*keyed(400, 40, sleep=0.005), *keyed(10, 10, after=0.5, fail=1)])
         tally.wait_steps(len(scene.produced) + (timers := timers + 10))
         assert timers < 150, "Nothing is lent."
     tally.assert_promises(timers)

@@ -5,6 +5,7 @@ import json
 import shutil
 import textwrap
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -32,6 +33,8 @@ class Scene:
         self._sampling = threading.Lock()
         self.topics = []
         self.produced = []
+        self.confirmed_ms = {}
+        """For records that the producer has stamped, which on a busy machine is long before they are written."""
         self.producer = None  # With none, each `produce` makes its own.
         self.begin_again()
         self.supervisors = []
@@ -53,8 +56,11 @@ class Scene:
         return self.topics[-1]
 
     def produce(self, records, topic=None):
-        sent = self.kafka.produce(topic or self.topics[0], records, self.producer)
+        sent = self.kafka.produce(topic or self.topics[0], records := list(records), self.producer)
         self.produced += sent
+        self.confirmed_ms |= {
+            at: time.time() * 1000 for at, e in zip(sent, records, strict=True) if "timestamp" not in e
+        }
         return sent
 
     def start(self, *flags, host="a", topics=None, env=None):

@@ -83,7 +83,11 @@ class Tally:
         wait_until(
             lambda: not promises.inexact_state(records, steps, self.stored()), lambda: self._why(records, steps), 5
         )
-        assert not (wrong := promises.fired_early(steps, given_up)), wrong[:5]
+        written = {"{}:{}:{}".format(*record): at for record, at in self.scene.confirmed_ms.items()}
+        wrong = promises.fired_early(
+            [each._replace(time=written.get(each.name, each.time)) for each in steps], given_up
+        )
+        assert not wrong, wrong[:5]
         return steps
 
     def _why(self, records, steps):

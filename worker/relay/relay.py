@@ -7,10 +7,12 @@ An owner may freeze at any point, and wake when another has taken over. So a rel
 then checks the owner. The next owner's producer is then always the later one, which shuts ours out.
 """
 
+import math
 import secrets
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -21,6 +23,7 @@ from kafkasup.worker.relay.holds import Holds
 from kafkasup.worker.relay.publisher import Publisher, Refused
 from kafkasup.worker.relay.table import Batch, OutboxTable, RelayState, Row, ids_in, runs_of
 
+T = TypeVar("T")
 _BEAT_EVERY_S, _DEAD_AFTER_S = 1, 10
 
 
@@ -40,6 +43,8 @@ class Relay:
         self.oldest: int | None = None
         """When its oldest row was added, if this one is the owner."""
         self.is_owner = False
+        self.asked_at = math.inf
+        """Since when it has been waiting for the database."""
         self._database, self._host, self._connect, self._count = database, host, connect, count
         self._owner = f"{host}/{secrets.token_hex(4)}"
         self._state: RelayState | None = None
@@ -72,7 +77,7 @@ class Relay:
 
     def _turn(self, now: float) -> bool:
         if not self._has_tables:
-            self._database.in_own_transaction(create_tables)
+            self._ask(create_tables)
             self._has_tables = True
         if now >= self._beat_at:
             self._in_transaction(self._beat)
@@ -80,7 +85,7 @@ class Relay:
         if not self.is_owner or self._state is None:
             return False
         has_due = any(now >= each.next_try for each in self.holds.topics.values())
-        if not (self._state.batch or has_due or self._database.in_own_transaction(self._has_rows, only_reads=True)):
+        if not (self._state.batch or has_due or self._ask(self._has_rows, only_reads=True)):
             return False
         publisher = self._publisher = self._publisher or self._connect(self._state.id)
         if (left := self._state.batch) is not None and left.token != self._published and publisher.was_published(left):
@@ -98,10 +103,17 @@ class Relay:
             return step(table := OutboxTable(db, self.name), table.lock())
 
         try:
-            return self._database.in_own_transaction(run)
+            return self._ask(run)
         except BaseException:  # It may have committed or not. The next turn reads what is there.
             self._beat_at, self._knows_holds = 0.0, False
             raise
+
+    def _ask(self, work: Callable[[Dialect], T], *, only_reads: bool = False) -> T:
+        self.asked_at = time.monotonic()
+        try:
+            return self._database.in_own_transaction(work, only_reads=only_reads)
+        finally:
+            self.asked_at = math.inf
 
     def _has_rows(self, db: Dialect) -> bool:
         return OutboxTable(db, self.name).has_rows()

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 
 from kafkasup.shared.backoff import backoff
+from kafkasup.shared.config.client_settings import handler_timeout_s
 from kafkasup.shared.config.settings import Settings
 from kafkasup.shared.errors import Trouble
 from kafkasup.shared.ipc.rundir import RunDir
@@ -21,7 +22,7 @@ from kafkasup.worker.app.loader import Program
 from kafkasup.worker.kafka.outlet import Outlet
 from kafkasup.worker.problems import Problems
 
-_LOOK_EVERY_S, _WHILE_UNUSED_S, _UNUSED_AFTER_S = 0.025, 0.5, 600
+_LOOK_EVERY_S, _WHILE_UNUSED_S, _UNUSED_AFTER_S, _SLOW_S = 0.025, 0.5, 600, 10
 _FEW_FAILURES, _HANDED_OVER_S = 3, 1
 """A worker that ends waits this long for the lock, in case the one that has it is ending too."""
 
@@ -69,6 +70,7 @@ class RelayService:
         self._relay = Relay(database, name, host, lambda own: Publisher(*outlet, own, is_exact=is_exact), count)
         self._is_apps, self._lock_name, self._run_dir, self._problems = is_apps, lock_name, run_dir, problems
         self._lock: int | None = None
+        self._patience_s = max(handler_timeout_s(settings), 2 * _SLOW_S)
         self._bell, self._saved_at, self._worked_at = threading.Event(), -math.inf, -math.inf
         self._ends_at, self._asked_at, self._has_ended = math.inf, 0.0, threading.Event()
 
@@ -83,6 +85,13 @@ class RelayService:
         relay = self._relay
         held = sum(each.rows for each in list(relay.holds.topics.values()))
         return OutboxView(relay.name, relay.oldest, held) if relay.is_owner else None
+
+    def is_stuck(self, now: float) -> bool:
+        """A connection that has died in silence may never raise, and a thread cannot be killed."""
+        waited_s = now - self._relay.asked_at if self._is_used else 0
+        if waited_s > _SLOW_S:
+            self._tell_why("Its database does not answer.")
+        return waited_s > self._patience_s
 
     def end(self, until: float) -> None:
         """It publishes until then, if this process has saved any rows."""
@@ -133,13 +142,18 @@ class RelayService:
                 self._lock = -1
         return self._run_dir is None or self._lock is not None
 
+    @property
+    def _is_used(self) -> bool:
+        return self._is_apps or max(self._saved_at, self._worked_at) > -math.inf or self._relay.oldest is not None
+
     def _report(self, error: Exception, failures: int) -> None:
-        is_used = self._is_apps or max(self._saved_at, self._worked_at) > -math.inf or self._relay.oldest is not None
-        if is_used and failures > _FEW_FAILURES:
+        if self._is_used and failures > _FEW_FAILURES:
             why = str(error) if isinstance(error, Trouble) else f"{type(error).__name__}: {failure_of(error).message}"
-            self._problems.report(
-                ("relay", self._lock_name), f"Outbox {self._relay.name} is not being published. {why}", 15
-            )
+            self._tell_why(why)
+
+    def _tell_why(self, why: str) -> None:
+        text = f"Outbox {self._relay.name} is not being published. {why}"
+        self._problems.report(("relay", self._lock_name), text, 15)
 
     def _tell_of_holds(self) -> None:
         relay = self._relay
