@@ -1,9 +1,7 @@
 """TLS, SCRAM and OAuth, for the consumer, the dead-letter producer and the commands."""
 
-import base64
 import json
 import threading
-import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -12,7 +10,7 @@ from confluent_kafka import KafkaError
 from deploy.kafka.broker import LOGIN
 from kafkasup.shared.config.settings import Settings
 from kafkasup.worker.kafka.login import is_refusal, login_config
-from tests.support.kafka import unique
+from tests.support.kafka import unique, unsigned_token
 from tests.support.scene import keyed
 from tests.support.supervisor import kafkasup
 
@@ -121,11 +119,6 @@ def test_oauth_with_no_token_function_is_refused(scene, oauth_flags):
     supervisor = start(scene, oauth_flags)
     assert supervisor.wait() == 78
     assert supervisor.says("has no @app.oauth_token function")
-
-
-def unsigned_token(lifetime_s=600):
-    parts = {"alg": "none"}, {"sub": LOGIN[0], "exp": int(time.time()) + lifetime_s}
-    return ".".join(base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") for part in parts) + "."
 
 
 @pytest.fixture

@@ -11,8 +11,10 @@ from dataclasses import dataclass
 
 import pytest
 
-from kafkasup import AsyncProducer, DecodeError, Follower, Producer, SendError
+from kafkasup import AsyncProducer, DecodeError, Follower, Producer, Record, SendError
+from kafkasup.schemas import Avro
 from kafkasup.testing import capture
+from tests.support.kafka import unsigned_token
 from tests.support.pipeline import Pipeline
 from tests.support.scene import keyed
 from tests.support.supervisor import clean_environ
@@ -111,6 +113,49 @@ def test_a_producer_outlives_a_fork_reads_the_settings_file_and_loads_no_supervi
     """
     assert run_program(source, tmp_path) == "[]\n"
     assert numbers(kafka, topic) == [0, 1, 2, 3]
+
+
+def test_a_producer_writes_with_its_registry_and_carries_the_trace_on(kafka, mock_registry, tmp_path):
+    topic = kafka.create_topic(1)
+    source = f"""
+        from opentelemetry.sdk.trace import TracerProvider
+        from kafkasup import Producer
+        from kafkasup.schemas import Avro
+        settings = dict(brokers={kafka.broker.address!r}, client={{"schema.registry.url": {mock_registry.url!r}}})
+        Producer(**settings)
+        with TracerProvider().get_tracer("web").start_as_current_span("route") as span:
+            Producer(**settings, tracing=True, timeout=60).send({topic!r}, "paid", encode=Avro(str))
+        print(format(span.get_span_context().trace_id, "032x"))
+        try:
+            Producer(client={{"schema.registry.url": "http://127.0.0.1:1"}})
+        except Exception as refusal:
+            print(refusal)
+    """
+    trace_id, refusal = run_program(source, tmp_path).splitlines()
+    [sent] = kafka.read(topic)
+    assert Avro().decode(Record(topic=topic, value=sent.value())) == "paid"
+    assert trace_id in dict(sent.headers())["traceparent"].decode()
+    assert "another schema.registry.url" in refusal
+
+
+def test_a_producer_and_a_follower_log_in_with_the_token_of_the_app(kafka, tmp_path):
+    kafka.allow_login()
+    topic, login = kafka.create_topic(1), {"security.protocol": "SASL_PLAINTEXT", "sasl.mechanism": "OAUTHBEARER"}
+    token = unsigned_token(600)
+    (tmp_path / "work.py").write_text(
+        f"import kafkasup\napp = kafkasup.App()\napp.oauth_token(lambda: ({token!r}, 4e9))"
+    )
+    source = f"""
+        import asyncio
+        from kafkasup import AsyncProducer, Follower
+        settings = dict(brokers={kafka.broker.sasl_address!r}, client={login!r}, app="work:app")
+        async def main():
+            async with Follower({topic!r}, **settings) as feed, AsyncProducer(**settings, timeout=60) as producer:
+                await producer.send({topic!r}, "paid")
+                print((await anext(feed)).value)
+        asyncio.run(main())
+    """
+    assert run_program(source, tmp_path) == "b'paid'\n"
 
 
 def test_a_test_captures_what_is_sent_and_needs_no_broker(tmp_path, monkeypatch):

@@ -9,10 +9,12 @@ from functools import partial
 import psutil
 import pytest
 
+from kafkasup.shared.ipc.rules import last_known
+from kafkasup.shared.ipc.rundir import RunDir
 from kafkasup.supervisor.hosts.topic import control_topic_of
 from tests.support.laptop import Laptop, two_hosts
 from tests.support.scene import KEEP_TRYING, keyed
-from tests.support.supervisor import JSON
+from tests.support.supervisor import JSON, kafkasup
 from tests.support.waiting import wait_until
 from tests.upgrade import releases
 
@@ -177,3 +179,39 @@ def test_a_narrow_resume_lifts_nothing_else_though_no_host_says_what_it_reads(sc
     scene.start(topics=[scene.topic(1)]).wait_running()
     laptop.succeed("resume", f"{topic}:1")
     assert sorted(each["partition"] for each in laptop.status()["pauses"]) == [0, 2]
+
+
+@pytest.mark.long
+def test_a_new_host_waits_a_while_for_a_control_topic_that_it_cannot_use(scene):
+    scene.topic(1)
+    scene.kafka.create_topic(1, name=control_topic_of(scene.group))
+    records, began = scene.produce(keyed(4, 4)), time.monotonic()
+    supervisor = scene.start()
+    scene.wait_finished(records)
+    assert time.monotonic() - began > 20, "The topic might have had a pause."
+    assert "needs 2 partitions" in supervisor.status()["unbound"]
+
+
+@pytest.mark.long
+def test_a_host_that_is_cut_off_starts_again_with_the_share_that_it_came_to_have(scene):
+    topic, laptop, login = scene.topic(4), Laptop(scene), scene.kafka.login_flags()
+    laptop.succeed("limit", 40)
+    scene.produce(on_each(8000))
+    scene.start()
+    wait_until(lambda: [each["limits"] for each in laptop.status()["hosts"]] == [{"*": 40}], "the first has all")
+    late = scene.start(*login, host="b")
+    wait_until(lambda: last_known(RunDir(late.run_dir), scene.group).shares.get("*", 0) > 10, "the second has half")
+    late.kill()
+    scene.kafka.deny(control_topic_of(scene.group), "ALL")
+    again = scene.start(*login, host="b")
+    again.wait_for(lambda: sum(each["processed"] for each in again.workers()) > 40, f"it works on {topic}")
+    assert again.status()["unbound"] and again.status()["limits"] == {"*": 40}
+
+
+@pytest.mark.long
+def test_a_pause_fails_if_it_cannot_tell_that_it_has_reached_all_hosts(scene):
+    scene.topic(1)
+    scene.start().wait_running()
+    scene.kafka.deny(scene.group, "DESCRIBE", "GROUP")
+    done = kafkasup("pause", "-g", scene.group, *scene.kafka.login_flags(), cwd=Laptop(scene).folder)
+    assert done.returncode == 1 and "members cannot be listed" in done.stderr

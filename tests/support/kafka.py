@@ -1,5 +1,6 @@
 """What tests do to the broker, and ask of it, without kafkasup."""
 
+import base64
 import contextlib
 import ctypes
 import json
@@ -40,6 +41,11 @@ OFFSETS_TOPIC, TRANSACTIONS_TOPIC = "__consumer_offsets", "__transaction_state"
 
 def unique(prefix):
     return f"{prefix}-{uuid.uuid4().hex[:8]}"
+
+
+def unsigned_token(lifetime_s=600):
+    parts = {"alg": "none"}, {"sub": LOGIN[0], "exp": int(time.time()) + lifetime_s}
+    return ".".join(base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") for part in parts) + "."
 
 
 class Kafka:
@@ -188,9 +194,9 @@ class Kafka:
         flags = [f"-X{name}={value}" for name, value in (client | {"sasl.password": password}).items()]
         return ["-b", self.broker.sasl_address, *flags]
 
-    def deny(self, topic, operation):
+    def deny(self, name, operation, resource="TOPIC"):
         """Returns a function that allows it again."""
-        terms = self._add_acl("TOPIC", topic, operation, "DENY")
+        terms = self._add_acl(resource, name, operation, "DENY")
         return lambda: [each.result() for each in self.admin.delete_acls([AclBindingFilter(*terms)]).values()]
 
     def allow_transactions(self, group):

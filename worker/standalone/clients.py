@@ -8,6 +8,7 @@ from typing import Any
 from kafkasup.shared.api.codec import Codec
 from kafkasup.shared.config.keywords import loader_of
 from kafkasup.shared.config.settings import Settings
+from kafkasup.shared.errors import Misconfigured
 
 SILENT = logging.Logger("kafkasup.client", logging.CRITICAL + 1)
 """Errors reach the caller. A client's log lines would pile up between two calls."""
@@ -16,8 +17,14 @@ SILENT = logging.Logger("kafkasup.client", logging.CRITICAL + 1)
 def settings_of(caller: str, keywords: dict[str, Any]) -> Settings:
     """Raises TypeError or Misconfigured. Formats then use the registry that these name."""
     settings = replace(loader_of(caller, keywords, needs_group=False)(), is_for_command=True)
-    if Codec._registry is None and settings.registry.get("url") and not Codec._is_under_test:
-        Codec._registry = settings.registry
+    if (url := settings.registry.get("url")) and not Codec._is_under_test:
+        if not (in_use := (Codec._registry or {}).get("url")):
+            Codec._registry = settings.registry
+        elif url != in_use:
+            raise Misconfigured(
+                f"{caller} names another schema.registry.url than this process uses already. A process has one "
+                "registry, whose ids would mean other schemas to the readers of a second. Use a process for each."
+            )
     return settings
 
 
