@@ -77,7 +77,7 @@ def test_a_deleted_run_directory_is_made_again_with_its_lock_ids_pauses_and_jour
     topic = scene.topic(2)
     supervisor = start(scene, "--commit-interval", 600)
     supervisor.wait_running()
-    scene.succeed("pause", "-p", 1)
+    scene.succeed("pause", "-p", 1, "--this-host")
     (paused,) = scene.produce([{"partition": 1, "value": {}}])
     ids, pids = [each.group_instance_id for each in scene.kafka.members(scene.group)], supervisor.pids()
     supervisor.run_dir.rename(scene.folder / "doomed")

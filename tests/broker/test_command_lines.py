@@ -59,5 +59,5 @@ def test_commands_take_both_spellings_and_one_set_of_flags(scene):
     paused = scene.succeed("pause", f"{topic}[0-1]", f"{other}:2", *flags)
     assert f"{topic}[0-1]" in paused and f"{other}[2]" in paused
     paused = scene.succeed("resume", "-p", f"{topic}:0", "-t", other, *flags)
-    assert f"Paused on this host: {topic}[1]." in paused
+    assert f"Paused for the whole group: {topic}[1]." in paused
     assert "Stopped." in scene.succeed("stop", *flags)

@@ -58,15 +58,15 @@ def test_a_stopped_group_moves_by_time_and_lag_agrees_with_kafkas_tool(scene):
 
 
 @pytest.mark.long
-def test_nothing_changes_if_another_host_holds_a_partition(scene):
+def test_a_seek_for_this_host_leaves_the_partitions_of_another_alone(scene):
     topic = scene.topic(2)
-    scene.produce(keyed(20, 10))
+    first = scene.produce(keyed(20, 10))
     here, there = scene.start(), scene.start(host="b")
     wait_until(lambda: len(here.partitions()) == len(there.partitions()) == 1, "each host has one")
     scene.assert_promises()
-    refused = scene.command("seek", "--to", "earliest", "--yes")
-    assert refused.returncode == 1
-    assert "Other hosts hold 1 of these partitions, so nothing was changed" in refused.stderr
-    assert f"holds {topic}[{there.partitions()[0][1]}]" in refused.stderr
-    scene.produce(keyed(20, 10))
-    scene.assert_promises()
+    seek = "seek", "--to", "earliest", "--yes", "--this-host"
+    refused = scene.command(*seek, "-p", f"{topic}:{there.partitions()[0][1]}")
+    assert refused.returncode == 1 and "Nothing was changed" in refused.stderr
+    scene.succeed(*seek)
+    scene.wait_finished(scene.produce(keyed(20, 10)))
+    assert [len(scene.runs_of(each)) for each in first] == [1 + (each[:2] in here.partitions()) for each in first]

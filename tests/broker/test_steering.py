@@ -43,13 +43,14 @@ def test_scaling_runs_nothing_twice_and_shares_the_cpus_anew(scene):
 
 
 @pytest.mark.long
-def test_a_pause_outlives_a_crash_a_rebalance_and_a_restart(scene, scheme):
+@pytest.mark.parametrize(("narrowed", "where"), [([], "for the whole group"), (["--this-host"], "on this host")])
+def test_a_pause_outlives_a_crash_a_rebalance_and_a_restart(scene, scheme, narrowed, where):
     topic = scene.topic(2)
     flags = "--scheme", scheme, "--threads", 2, "--http", "127.0.0.1:0"
     supervisor = scene.start(*flags)
     queued = scene.produce([{"key": "a", "partition": 0, "value": {"sleep": 0.02}}] * 400)
     scene.wait_started(queued[0])
-    assert scene.succeed("pause", topic, "-p", 0).startswith(f"Paused on this host: {topic}[0].\n")
+    assert scene.succeed("pause", topic, "-p", 0, *narrowed).startswith(f"Paused {where}: {topic}[0].")
     ran = len(scene.history.runs())
     assert 0 < ran < len(queued)
 
@@ -69,10 +70,10 @@ def test_a_pause_outlives_a_crash_a_rebalance_and_a_restart(scene, scheme):
     supervisor.wait_for(
         lambda: supervisor.metric("kafkasup_lag_records", partition="0") == 400 - ran, "the lag is true"
     )
-    assert f"Paused on this host: {topic}[0]" in scene.succeed("status")
+    assert f"Paused {where}: {topic}[0]" in scene.succeed("status")
     assert "There is no partition" in scene.command("pause", topic, "-p", 2).stderr
     assert f"Did you mean '{topic}'?" in scene.command("resume", topic[:-1]).stderr
-    assert scene.succeed("resume") == f"Resumed {topic}[0].\nNothing is paused on this host.\n"
+    assert scene.succeed("resume", *narrowed).startswith(f"Resumed {topic}[0].\nNothing is paused")
     scene.assert_promises()
 
 

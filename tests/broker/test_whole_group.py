@@ -133,6 +133,7 @@ def test_a_host_of_the_last_release_is_named_as_not_bound(scene):
     for command in (["pause"], ["seek", "--to", "earliest", "--yes"]):
         done = Laptop(scene).run(*command)
         assert done.returncode == 1 and "not bound" in done.stderr
+    assert "Other hosts hold 2 of these partitions, so nothing was changed" in done.stderr
 
 
 @pytest.mark.long

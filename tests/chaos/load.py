@@ -20,7 +20,7 @@ class Load:
     """One thread calls `keep_producing`, and any may send."""
 
     def __init__(self, kafka, topic, partitions, seed, client):
-        self.partitions = partitions
+        self.partitions, self.rate = partitions, RATE
         self.next_id = 0
         self.offsets = {}
         """Where each record was written, by its id."""
@@ -46,7 +46,7 @@ class Load:
                 hot = self._draw.randrange(self.partitions)
                 for _ in range(60):
                     self.send(hot, {"sleep": 0.05})
-            for _ in range(RATE // 50):
+            for _ in range(self.rate // 50):
                 orders = {"sleep": self._draw.choice([0, 0.002, 0.02]), "fail": int(self._draw.random() < 0.01)}
                 self.send(self._draw.randrange(self.partitions), orders)
             self._producer.poll(0)

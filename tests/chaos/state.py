@@ -30,6 +30,7 @@ class StateWorld(World):
         self.topics += (self._changelog,)
         self.env = {"TALLY": self._out, "FORWARDS": str(PARTITIONS * self._forwards)}
         self.more_partitions, self.load.more_orders = PARTITIONS * self._forwards, self._orders
+        self.load.rate //= 1 + self._forwards  # Each record is handled twice.
 
     def _orders(self, draw):
         orders = draw.choice(({}, {}, {"forget": True}, {"after": round(5 * draw.random() ** 2, 3)}))

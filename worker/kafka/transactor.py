@@ -48,6 +48,8 @@ class Transactor:
         self._longest_s = max(_LONGEST_S, self.timeout_s)
         self._timed_out: tuple[float, float] = math.inf, 0
         """The size of the last transaction that ran out of time, and the time that it had."""
+        self.began_at: float | None = None
+        """That of the last transaction. None if no producer could connect for it."""
         self._side_thread: SideThread | None = None
         self._last_has_failed = False
         self.poll = writer.poll
@@ -117,17 +119,19 @@ class Transactor:
         """Leaves a transaction open, unless it fails.
 
         Behind a quota or a slow link, one that has run out of time would do so again and again. So the next of about
-        that size gets more. Smaller ones do not, since readers wait for that long if this host is lost.
+        that size gets more. Smaller ones do not, since readers wait for that long if this host is lost. Each change
+        takes a new producer, which is slow itself, so the time goes by powers of two.
         """
         size, (slow_size, had_s) = sum([each.size for each in outputs]), self._timed_out
-        timeout_s = self.timeout_s
+        timeout_s, self.began_at = self.timeout_s, None
         if size >= slow_size / 2 and not self._spares:  # No successor aborts a spare's transaction.
-            timeout_s = min(had_s * _MORE_TIME, timeout_s + size // _SLOWEST_BYTES_PER_S, self._longest_s)
+            doublings = math.ceil(math.log2(1 + size // _SLOWEST_BYTES_PER_S / timeout_s))
+            timeout_s = min(had_s * _MORE_TIME, timeout_s * 2**doublings, self._longest_s)
         # A transaction has one producer, and that has one codec.
         codec = next((each.codec for each in outputs if type(each) is Letter and each.codec), "")
         if error := self.connect(is_wanted, timeout_s, codec):
             return error
-        began = self._clock.now()
+        self.began_at = began = self._clock.now()
         error = self._begin_and_produce(outputs, is_wanted, with_reports)
         if (took_s := self._clock.now() - began) > timeout_s / 2 and error is not AGAIN:
             self._timed_out = max(size, 1), timeout_s

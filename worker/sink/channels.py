@@ -22,8 +22,10 @@ class Channel(Protocol):
 
     breakdown: str
     """Why it can commit nothing more, if so. It takes a new consumer to go on."""
-    room_bytes: float
-    """For the outputs of its next commit."""
+
+    @property
+    def room_bytes(self) -> float:
+        """For the outputs of its next commit."""
 
     def poll(self) -> bool:
         """Passes on an answer that has come. Returns whether a commit may start, or a commit be read."""

@@ -4,7 +4,6 @@ So a transaction holds exactly the outputs of what its commit calls finished, wh
 has changed nothing here: the next commit has the same outputs, and newer ones behind them.
 """
 
-import math
 from dataclasses import dataclass
 
 from confluent_kafka import KafkaError
@@ -22,11 +21,11 @@ from kafkasup.worker.shutdown import Shutdown
 from kafkasup.worker.sink.changelogs import Updates
 from kafkasup.worker.sink.channels import Checkpoints, OnAnswer, offsets_of
 from kafkasup.worker.sink.outcomes import Outcomes, outputs_of
+from kafkasup.worker.sink.room import Room
 
 _LEAST_PATIENCE_S = 0.7
 """For a last commit, which may be past its deadline before it starts."""
 _STUCK_AFTER_S = 15
-_LEAST_ROOM_BYTES = 1 << 16
 _NOT_A_MEMBER = KafkaError(KafkaError.UNKNOWN_MEMBER_ID, "This consumer is not in the group just now")
 
 
@@ -55,12 +54,16 @@ class Transactions:
     transactor: Transactor
 
     def __post_init__(self) -> None:
-        self.breakdown, self.room_bytes = "", math.inf
+        self.breakdown, self._room = "", Room(self.transactor.timeout_s)
         self._bell = self.clock.bell()
         self._current: _Transaction | None = None
         self._has_fenced = self._is_closed = False
         self._waiting_since = self._alive_at = self.clock.now()
         self.clock.start_thread(self._serve, "transactions")
+
+    @property
+    def room_bytes(self) -> float:
+        return self._room.bytes
 
     def poll(self) -> bool:
         if (current := self._current) is not None and current.errors is not None:
@@ -134,7 +137,9 @@ class Transactions:
         if not updates.failed():
             self._waiting_since = self.clock.now()
             error = self.transactor.commit(outputs_of(collected) + updates.records(), offsets, member, self._is_wanted)
-            self._fit_room(collected, self.clock.now() - self._waiting_since)
+            if (began_at := self.transactor.began_at) is not None:  # No smaller one would connect sooner.
+                size = sum(entry.size for entries in collected.values() for entry in entries)
+                self._room.fit(size, self.clock.now() - began_at, is_committed=error is None)
         if error is None:
             # Here, and not with the answer: nothing that happens to that may get these outputs written again.
             self.outcomes.delivered(collected, updates)
@@ -143,14 +148,6 @@ class Transactions:
             self.outcomes.rewind(updates.failed())
             self.outcomes.rewind_refused(collected)
         return error
-
-    def _fit_room(self, collected: Collected, took_s: float) -> None:
-        """Behind a quota or a slow link, a transaction with all that waits would time out again and again."""
-        size = sum(entry.size for entries in collected.values() for entry in entries)
-        if took_s > self.transactor.timeout_s / 2:
-            self.room_bytes = max(size / 4, _LEAST_ROOM_BYTES)
-        elif took_s < self.transactor.timeout_s / 8:
-            self.room_bytes = max(self.room_bytes, 2 * size)
 
     def _is_wanted(self) -> bool:
         self._alive_at = self.clock.now()
