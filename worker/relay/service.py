@@ -11,6 +11,7 @@ from collections.abc import Callable
 from kafkasup.shared.backoff import backoff
 from kafkasup.shared.config.client_settings import handler_timeout_s
 from kafkasup.shared.config.settings import Settings
+from kafkasup.shared.config.sources import EXACTLY_ONCE_INTERVAL_S
 from kafkasup.shared.errors import Trouble
 from kafkasup.shared.ipc.rundir import RunDir
 from kafkasup.shared.ipc.states import OutboxView
@@ -69,6 +70,8 @@ class RelayService:
         host = f"{run_dir.member_prefix()}.{lock_name}" if run_dir else secrets.token_hex(8)
         self._relay = Relay(database, name, host, lambda own: Publisher(*outlet, own, is_exact=is_exact), count)
         self._is_apps, self._lock_name, self._run_dir, self._problems = is_apps, lock_name, run_dir, problems
+        self._round_s = EXACTLY_ONCE_INTERVAL_S if is_exact and not is_apps else _LOOK_EVERY_S
+        """At least. A round costs as much as 50 rows, and a store's outputs need come no sooner than others."""
         self._lock: int | None = None
         self._patience_s = max(handler_timeout_s(settings), 2 * _SLOW_S)
         self._bell, self._saved_at, self._worked_at = threading.Event(), -math.inf, -math.inf
@@ -119,7 +122,7 @@ class RelayService:
                 self._tell_of_holds()
                 if has_more:
                     self._worked_at = now
-                    time.sleep(max(now + _LOOK_EVERY_S - time.monotonic(), 0))  # A round costs as much as 50 rows.
+                    time.sleep(max(now + self._round_s - time.monotonic(), 0))
                 elif is_ending and (
                     self._lock is not None or self._run_dir is None or now > self._asked_at + _HANDED_OVER_S
                 ):
