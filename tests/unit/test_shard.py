@@ -30,10 +30,10 @@ def new_shard():
     return Shard(routes_of().layouts["t"], 0, copy, Head(1, "t", 1), is_new=True), copy
 
 
-def commit(shard, changes, log):
+def commit(shard, changes, log, transactional_id="t"):
     if update := shard.update_for([SimpleNamespace(changes=changes)]):
         log += [*((each.key, each.value) for each in shard.records_of(update)), None]
-        shard.save(update)
+        shard.save(update, transactional_id)
 
 
 def put(shard, key, value):
@@ -68,7 +68,7 @@ def test_it_gives_what_was_last_put_however_little_memory_it_has(seed):
     timed = sorted((int.from_bytes(value[1:9]), key) for key, value in kept.items() if value[0] == 1)
     assert (dict(copy.entries()), shard.due(10**6, 100), shard.next_due) == (kept, timed, timed[0][0])
     sizes = len(kept), sum(map(len, [*kept, *kept.values()])), len(timed)
-    assert ((shard.head.entries, shard.head.bytes, shard.head.timed), copy.place.offset) == (sizes, len(log))
+    assert ((shard.head.entries, shard.head.bytes, shard.head.timed), copy.place.offset) == (sizes, len(log) - 1)
     other = restored(LocalCopy(connect(":memory:")), log)
     assert (other.check(), dict(other.copy.entries()), other.head) == (True, kept, shard.head)
 
@@ -89,6 +89,27 @@ def test_a_restore_notices_a_tombstone_that_it_has_missed(is_tombstone_gone):
     commit(shard, [put(shard, b"ka", None)], log)
     log = [None if is_tombstone_gone and each and each[0] == b"ka" else each for each in log]
     assert restored(away, log).check() is not is_tombstone_gone
+
+
+@pytest.mark.parametrize("late_markers", [0, 1, 2])
+def test_a_restore_misses_nothing_that_another_id_has_written_ahead_of_a_marker(late_markers):
+    (shard, copy), log = new_shard(), []
+    for n in range(2):
+        commit(shard, [put(shard, b"ka", b"%d" % n)], log, f"spare-{n}")
+        if n < late_markers:
+            log.pop()
+    unsaved = shard.update_for([SimpleNamespace(changes=[put(shard, b"ka", b"2")])])
+    log += [*((each.key, each.value) for each in shard.records_of(unsaved)), *[None] * (1 + late_markers)]
+    assert restored(copy, log).check()
+    assert dict(copy.entries()) == {b"ka": b"2"}
+
+
+def test_a_copy_that_lacks_only_its_last_marker_reads_nothing():
+    (shard, copy), log = new_shard(), []
+    for n in range(3):
+        commit(shard, [put(shard, b"ka", b"%d" % n)], log)
+    restore = Restore(None, copy, 1, 0, len(log))
+    assert (restore.is_read, restore.check(), copy.place.offset) == (True, True, len(log))
 
 
 def test_a_copy_of_an_earlier_topic_or_from_a_later_release_is_not_used():

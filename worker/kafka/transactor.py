@@ -54,6 +54,10 @@ class Transactor:
         self._last_has_failed = False
         self.poll = writer.poll
 
+    @property
+    def id_in_use(self) -> str:
+        return f"{self._id}-spare-{self._spares}" if self._spares else str(self._id)
+
     def close(self) -> None:
         """It connects again if it is used again."""
         self._writer.close()
@@ -69,7 +73,7 @@ class Transactor:
         """
         if self._clock.now() > self._on_spare_since + _SPARE_FOR_S and not self._writer.destinations.stalled():
             self._spares, self._on_spare_since = 0, math.inf
-        name, timeout_s = f"{self._id}-spare-{self._spares}" if self._spares else self._id, timeout_s or self.timeout_s
+        name, timeout_s = self.id_in_use, timeout_s or self.timeout_s
         changes = {"transactional.id": name, "transaction.timeout.ms": round(timeout_s * 1000), **compression(codec)}
         try:
             if self._writer.open(changes):

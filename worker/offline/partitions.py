@@ -86,7 +86,7 @@ class Partitions:
             self._inline.work()
             with self._core as core:
                 collected = core.collect(clock.now())[0]
-                Updates(collected).save()
+                Updates(collected).save("")
                 core.delivered(collected)
             self._notes.deliver([each for each in outputs_of(collected) if each.topic not in internal])
             forwarded += [each for each in outputs_of(collected) if each.topic in internal]

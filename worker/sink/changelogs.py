@@ -46,6 +46,6 @@ class Updates:
             if shard.failure and (each in self._has_effects or shard.is_new)
         ]
 
-    def save(self) -> None:
+    def save(self, transactional_id: str) -> None:
         for shard, update in self._updates.items():
-            shard.save(update)
+            shard.save(update, transactional_id)

@@ -44,9 +44,9 @@ class Outcomes:
             text = f"{what} has had no answer from the broker for {waited_s:.0f} s. Handlers that send are held back."
             self._problems.report("unanswered", text, lasts_s=1)
 
-    def delivered(self, collected: Collected, updates: Updates | None = None) -> None:
+    def delivered(self, collected: Collected, updates: Updates | None = None, transactional_id: str = "") -> None:
         """With no transaction there are no `updates` yet. Only `dev` has state then."""
-        (updates or Updates(collected)).save()
+        (updates or Updates(collected)).save(transactional_id)
         with self._core as core:
             core.delivered(collected)
         now, sent = self._clock.now(), [each for own in collected.values() for each in own if not each.is_dead_letter]

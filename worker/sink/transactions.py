@@ -142,7 +142,7 @@ class Transactions:
                 self._room.fit(size, self.clock.now() - began_at, is_committed=error is None)
         if error is None:
             # Here, and not with the answer: nothing that happens to that may get these outputs written again.
-            self.outcomes.delivered(collected, updates)
+            self.outcomes.delivered(collected, updates, self.transactor.id_in_use)
         elif error is AGAIN:
             updates.note_refusals()
             self.outcomes.rewind(updates.failed())

@@ -18,8 +18,7 @@ class Restore:
         """What the head's checksum has to be by the tombstones that were read. None if that cannot tell."""
         self._chunk: dict[bytes, bytes | None] = {}
         self._chunk_bytes = self._chunk_records = 0
-        # One past the end is the marker of our own last transaction, which may be on its way.
-        if copy.place.topic_id != topic_id or not first <= copy.place.offset <= end + 1:
+        if copy.place.topic_id != topic_id or not first <= copy.place.offset <= end:
             copy.clear(topic_id)
         self._begin()
 
@@ -54,8 +53,8 @@ class Restore:
         has_all_tombstones = head is not None and head.deleted == self._deleted
         if not (has_all_tombstones or self.copy.count() == (head.entries if head else 0)):
             return False
-        if not place.is_checked:
-            self.copy.write({}, place._replace(is_checked=True))
+        if (checked := place._replace(offset=self.position, is_checked=True)) != place:
+            self.copy.write({}, checked)
         return True
 
     def start_afresh(self) -> None:
@@ -71,6 +70,8 @@ class Restore:
         place = self.copy.place
         self.is_afresh, self.start = not place.offset, max(place.offset, self._first)
         self.position, self._own_head, head = self.start, place.head, self.head
+        if head and self.start == self.end - 1:  # Mostly our own last marker. A change and its head would take two.
+            self.position = self.end
         self._own_deleted = self._deleted = head.deleted if head and place.is_checked else None
 
     def _sum_tombstones(self, keys: list[bytes], values: list[bytes | None]) -> None:

@@ -49,6 +49,7 @@ class Shard:
         """Why it cannot go on. It takes a new claim to find out more."""
         self.has_met_new_key, self.closed_until = False, head.closed_until
         self._copy, self._is_damaged = copy, False
+        self._written_by: str | None = None
         self._young: dict[bytes, Change] = {}
         self._old: dict[bytes, Change] = {}
         self._ahead: dict[bytes, bytes | None] = {}
@@ -125,12 +126,17 @@ class Shard:
         ]
         return [*records, Output(topic, head, HEAD_KEY, FRAMING_BYTES + len(head), None, number)]
 
-    def save(self, update: Update) -> None:
-        """Kafka has committed it. That has taken an offset for each record, and one for the transaction's marker."""
+    def save(self, update: Update, transactional_id: str) -> None:
+        """Kafka has committed it. The local copy's offset must never pass a record that it lacks.
+
+        A transaction's marker takes an offset too, but another id may write ahead of it. So it counts only once its own
+        id has committed again.
+        """
         self.head, self.is_new, place = update.head, False, self._copy.place
         if self.failure:  # The local copy may have missed an update. Memory has them all.
             return
-        offset, head = place.offset + len(update.changes) + 2, msgspec.json.encode(update.head)
+        markers, self._written_by = int(transactional_id == self._written_by), transactional_id
+        offset, head = place.offset + markers + len(update.changes) + 1, msgspec.json.encode(update.head)
         try:
             entries = {each.key: each.value for each in update.changes}
             self._copy.write(entries, place._replace(offset=offset, head=head, is_checked=True))

@@ -79,11 +79,15 @@ class Changelog:
 
 
 class Coordinator(coordinator.Coordinator):
-    """A marker comes a moment after its transaction has ended. A forwarded record appears only with its commit."""
+    """A marker comes a moment after its transaction has ended, but before the next of its id.
+
+    A forwarded record appears only with its commit.
+    """
 
     def __init__(self, broker, changelog, partitions):
         super().__init__(broker)
         self.changelogs = {(changelog, number): Changelog() for number in range(partitions)}
+        self._last = {}
 
     def place_of(self, topic, key, partition):
         return (topic, partition) if partition >= 0 else super().place_of(topic, key, partition)
@@ -91,7 +95,11 @@ class Coordinator(coordinator.Coordinator):
     def append(self, entries, transactional_id=None, *terms):
         code = super().append(entries, transactional_id, *terms)
         if code is None and entries[0].place in self.changelogs:
-            self.changelogs[entries[0].place].append(entries, self._open[transactional_id])
+            log, transaction = self.changelogs[entries[0].place], self._open[transactional_id]
+            if (last := self._last.get((log, transactional_id))) is not transaction:
+                log.end(last)
+            self._last[log, transactional_id] = transaction
+            log.append(entries, transaction)
         return code
 
     def _ended(self, transaction):
