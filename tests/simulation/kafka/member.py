@@ -33,7 +33,7 @@ class Member:
         self._answers = deque()
         self._commits_under_way = 0
         self._seek_failing_since = {}
-        self._fetcher = Fetcher(network, self._wake)
+        self._fetcher = self._own_fetcher = Fetcher(network, self._wake)
         self._session = Session(network, config, topics, self._wake, self._on_expiry)
 
     @property
@@ -49,6 +49,15 @@ class Member:
     def adopt(self):
         self._thread = getcurrent()
 
+    def begin_stand_in(self, partitions):
+        self._fetcher = Fetcher(self.network, self._wake)
+        self._fetcher.assign(partitions)
+
+    def end_stand_in(self):
+        stand_in, self._fetcher = self._fetcher, self._own_fetcher
+        self._seek_failing_since.clear()
+        stand_in.unassign(list(stand_in.cursors))
+
     def subscribe(self, topics):
         self._enter()
         self.topics = topics
@@ -60,9 +69,9 @@ class Member:
         scheduler.wait(_CALL_S)
         until, taken = scheduler.now + wait_s, []
         while True:
-            while session.changes:
+            while session.changes and fetcher is self._own_fetcher:
                 taken += self._serve_change()
-            while self._answers:
+            while self._answers and fetcher is self._own_fetcher:
                 self._answers.popleft()()
             if fetcher.queue:
                 taken += fetcher.take(limit - len(taken))
