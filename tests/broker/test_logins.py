@@ -93,12 +93,9 @@ def oauth_flags(scene):
 def test_the_apps_oauth_token_serves_every_client(scene, oauth_flags):
     # The test broker takes unsigned tokens.
     scene.write_app(f"""
-        import base64
         @app.oauth_token
         def token():
-            parts = {{"alg": "none"}}, {{"sub": {LOGIN[0]!r}, "exp": time.time() + 600}}
-            encoded = (base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") for part in parts)
-            return ".".join(encoded) + ".", time.time() + 600
+            return {unsigned_token()!r}, time.time() + 600
     """)
     supervisor = consume_dead_letter_and_replay(scene, [*oauth_flags])
     # A worker that cannot leave by itself is retired by a process that needs the token too.

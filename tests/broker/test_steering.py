@@ -50,7 +50,8 @@ def test_a_pause_outlives_a_crash_a_rebalance_and_a_restart(scene, scheme, narro
     supervisor = scene.start(*flags)
     queued = scene.produce([{"key": "a", "partition": 0, "value": {"sleep": 0.02}}] * 400)
     scene.wait_started(queued[0])
-    assert scene.succeed("pause", topic, "-p", 0, *narrowed).startswith(f"Paused {where}: {topic}[0].")
+    answered, here = ("", " on this host") if narrowed else (" Hosts that have answered: 1.", "")
+    assert scene.succeed("pause", topic, "-p", 0, *narrowed).startswith(f"Paused {where}: {topic}[0].{answered}\n")
     ran = len(scene.history.runs())
     assert 0 < ran < len(queued)
 
@@ -73,7 +74,7 @@ def test_a_pause_outlives_a_crash_a_rebalance_and_a_restart(scene, scheme, narro
     assert f"Paused {where}: {topic}[0]" in scene.succeed("status")
     assert "There is no partition" in scene.command("pause", topic, "-p", 2).stderr
     assert f"Did you mean '{topic}'?" in scene.command("resume", topic[:-1]).stderr
-    assert scene.succeed("resume", *narrowed).startswith(f"Resumed {topic}[0].\nNothing is paused")
+    assert scene.succeed("resume", *narrowed) == f"Resumed {topic}[0].\nNothing is paused{here}.\n"
     scene.assert_promises()
 
 

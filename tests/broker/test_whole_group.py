@@ -126,7 +126,7 @@ def test_a_login_with_no_right_still_runs_and_controls_its_own_host(scene, right
 
 @pytest.mark.long
 def test_a_host_of_the_last_release_is_named_as_not_bound(scene):
-    scene.topic(4)
+    topic = scene.topic(4)
     new, _ = scene.start(), scene.start(host="old", env=releases.environ(releases.RELEASED))
     new.wait_for(lambda: len(new.partitions()) == 2, "they share the partitions")
     assert sorted(each["state"] for each in Laptop(scene).status()["hosts"]) == ["not bound", "running"]
@@ -134,6 +134,8 @@ def test_a_host_of_the_last_release_is_named_as_not_bound(scene):
         done = Laptop(scene).run(*command)
         assert done.returncode == 1 and "not bound" in done.stderr
     assert "Other hosts hold 2 of these partitions, so nothing was changed" in done.stderr
+    first, second = sorted({0, 1, 2, 3} - {number for _, number in new.partitions()})
+    assert f"holds {topic}[{first}], {topic}[{second}]" in done.stderr
 
 
 @pytest.mark.long
